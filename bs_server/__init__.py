@@ -1,0 +1,1 @@
+"""The base station: rounds, the radio cell, policies, aggregation and run records."""

@@ -1,0 +1,1 @@
+"""A client: local work, profiling, meters and uplink pacing."""

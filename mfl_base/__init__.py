@@ -1,0 +1,1 @@
+"""What every other package needs: errors, units, settings, plug-ins, random streams, files."""

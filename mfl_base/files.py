@@ -1,0 +1,62 @@
+"""Reading the files that users write, and writing ours so that a crash leaves them whole."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mfl_base.errors import InputError
+
+MAX_SETTINGS_BYTES = 16 * 2**20
+
+
+def read_text(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = "" if path.stat().st_size > max_bytes else file.read(max_bytes + 1)
+            if max(len(text), path.stat().st_size) > max_bytes:
+                raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
+            return text
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _parsed(path: Path, parse: Callable[[str], Any], language: str) -> Any:
+    text = read_text(path)
+    try:
+        return parse(text)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a settings file.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid {language}: {error}.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    hint = 'TOML (each line is key = value, with text and units in quotes: "10 MHz")'
+    return dict(_parsed(path, tomllib.loads, hint))
+
+
+def read_json(path: Path) -> Any:
+    return _parsed(path, json.loads, "JSON")
+
+
+def write_whole(path: Path, content: bytes | str, *, private: bool = False) -> None:
+    """Replace `path` in one step, so that readers see the old content or the new."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+    try:
+        with os.fdopen(os.open(partial, flags, 0o600 if private else 0o666), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def user_folder(kind: str) -> Path:
+    """Return this user's `cache` or `state` folder for mflctl, by the XDG convention."""
+    default = {"cache": ".cache", "state": ".local/state"}[kind]
+    return Path(os.environ.get(f"XDG_{kind.upper()}_HOME") or Path.home() / default) / "mflctl"

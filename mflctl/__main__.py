@@ -1,0 +1,3 @@
+from mflctl.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""The `mflctl` program: gathers the commands, and turns failures into exit statuses."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+from mfl_base.errors import InputError, RunError
+from mflctl import commands
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mflctl {version('mflctl')}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Federated learning on wireless edge devices, and what it costs in seconds and joules."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_program,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.command(module.name)(importlib.import_module(f"mflctl.commands.{module.name}").command)
+    return app
+
+
+def main() -> None:
+    # Our arrays are small, and idle BLAS threads spin on cores that clients need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        build_app()(prog_name="mflctl")
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,1 @@
+"""One module per command. Each offers `command`, and imports what is heavy inside it."""

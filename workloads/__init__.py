@@ -1,0 +1,1 @@
+"""Tasks: data, partitions, models, local training and evaluation."""
