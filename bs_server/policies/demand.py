@@ -1,0 +1,66 @@
+"""What each client needs of the band to be in time, and how to fit clients into it."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bs_server.policies.seam import Grant, View
+from bs_server.uplink import Floats
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+ROUNDING = 1e-12
+"""Relative room for rounding, so that clients who fill the band exactly still fit."""
+
+
+def needed_bps(view: View) -> Floats:
+    """[K] The least rate that meets the deadline and spares the battery; infinite if none does.
+
+    Without a deadline any rate would do, and the best plan would crawl. Each client then
+    needs the rate that an equal share of the band gives it.
+    """
+    bits = view.upload_bits
+    battery_s = (view.battery_j * (1 - 1e-9) - view.compute_j.sum(axis=1)) / view.max_power_w
+    window_s = np.minimum(view.upload_window_s, battery_s)
+    able = view.online & (window_s > 0) & (view.gain > 0) & (bits > 0)
+    rate_bps = np.divide(bits, window_s, out=np.full(len(bits), np.inf), where=able)
+    if view.deadline_s < np.inf:
+        return rate_bps
+    share_hz = view.bandwidth_hz * (1 - 1e-6) / max(able.sum(), 1)
+    return np.maximum(rate_bps, view.uplink.rate_bps(share_hz, view.max_power_w, view.gain))
+
+
+def least_hz(view: View, power_w: ArrayLike | None = None) -> Floats:
+    """[K] The bandwidth for `needed_bps`, at full power unless another is given."""
+    power_w = view.max_power_w if power_w is None else power_w
+    return view.uplink.min_bandwidth_hz(needed_bps(view), power_w, view.gain)
+
+
+def fits(need_hz: ArrayLike, band_hz: float) -> Mask:
+    return np.asarray(np.less_equal(need_hz, band_hz * (1 + ROUNDING)))
+
+
+def first_fit(order: Indices, need_hz: Floats, band_hz: float) -> Indices:
+    """Visit clients in `order`, and take each one that still fits."""
+    taken, left_hz = [], band_hz * (1 + ROUNDING)
+    for client, hertz in zip(order.tolist(), need_hz[order].tolist(), strict=True):
+        if hertz <= left_hz:
+            taken.append(client)
+            left_hz -= hertz
+    return np.array(taken, dtype=np.intp)
+
+
+def subsets(count: int) -> Mask:
+    """[2^count, count] Row i holds the binary digits of i, lowest first."""
+    return np.asarray(np.arange(2**count)[:, None] >> np.arange(count) & 1, dtype=bool)
+
+
+def grants(clients: Indices, bandwidth_hz: Floats, power_w: Floats | None = None) -> list[Grant]:
+    powers_w = [None] * len(clients) if power_w is None else power_w.tolist()
+    return list(map(Grant, clients.tolist(), bandwidth_hz.tolist(), powers_w))
+
+
+def shared_out(view: View, clients: Indices, weights: Floats | None = None) -> list[Grant]:
+    """Grant the whole band at full power, equally or in proportion to `weights`."""
+    weights = np.ones(len(clients)) if weights is None else weights
+    return grants(clients, weights / weights.sum() * view.bandwidth_hz)

@@ -1,0 +1,33 @@
+"""The `[policy]` section of an experiment."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from mfl_base.settings import Section
+from mfl_base.units import Fraction
+
+
+class PolicySettings(Section):
+    name: str = Field(
+        "jcsba", min_length=1, description="A built-in policy, or your own as file.py:Name."
+    )
+    v: float = Field(
+        1.0, gt=0, le=1e12, description="jcsba: the weight of learning against energy (V)."
+    )
+    guard: bool = Field(True, description="jcsba: floor ζ so that idling cannot stall training.")
+    count: int | None = Field(
+        None,
+        ge=1,
+        description="Baselines: clients a round; unset, as many median clients as the band fits.",
+    )
+    drop_probability: Fraction = Field(
+        0.5, ge=0, le=1, description="dropout: how often a multimodal client leaves a modality out."
+    )
+    cost_per_hz_w: float = Field(
+        0.01, ge=0, le=1e12, description="greedy, max-utility: samples forgone per Hz·W (τ)."
+    )
+    power: Literal["max", "iteration-17"] = Field(
+        "max", description="greedy: send at the limit, or by the paper's iteration in milliwatts."
+    )
+    options: dict[str, JsonValue] = Field({}, description="Settings for a policy of your own.")
