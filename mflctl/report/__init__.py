@@ -1,0 +1,1 @@
+"""The HTML page, plots and tables of runs and comparisons."""
