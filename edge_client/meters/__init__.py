@@ -1,0 +1,1 @@
+"""Energy meters, and the monitor that samples them."""
