@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_serializer, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_serializer, model_validator
 
 from mfl_base.settings import Section
 from mfl_base.units import (
@@ -35,13 +35,16 @@ def _plausible(least: float, most: float, unit: str, example: str) -> AfterValid
 
 
 class RadioSettings(Section):
+    # For the deadline's sake; every other number has an upper bound.
+    model_config = ConfigDict(allow_inf_nan=True)
+
     emulate: bool = Field(
         default=True, description="Pace uploads and enforce the deadline; false lifts both."
     )
     bandwidth_hz: Annotated[Hertz, _plausible(1e3, 1e12, "Hz", "10 MHz")] | None = Field(
         default=None, description="The uplink band that clients share; calibrated if left out."
     )
-    deadline_s: Annotated[Seconds, Field(gt=0, allow_inf_nan=True)] | None = Field(
+    deadline_s: Annotated[Seconds, Field(gt=0)] | None = Field(
         default=None, description="Time to train and upload; inf for none, calibrated if left out."
     )
     max_power_w: Annotated[Watts, _plausible(1e-7, 5, "W", "23 dBm")] = Field(
