@@ -1,0 +1,1 @@
+"""The Docker backend: the image, the engine, and a container for each participant."""

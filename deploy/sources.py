@@ -1,0 +1,49 @@
+"""What a client or base station needs on another machine: packages, and our own source files."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+PACKAGES = ("mflctl", "deploy", "bs_server", "edge_client", "workloads", "protocol", "mfl_base")
+NEEDS = ("numpy", "paho-mqtt", "psutil", "pydantic", "safetensors")
+"""Beside torch, which comes from `TORCH_CPU_INDEX` because its default build brings CUDA."""
+TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+_SUFFIXES = {".py", ".typed", ".txt", ".json", ".toml", ".sh"}
+
+
+def requirement(name: str) -> str:
+    """Return the versions of `name` that this installation asks for, such as `numpy>=2`."""
+    lines = (line.partition(";")[0].replace(" ", "") for line in metadata.requires("mflctl") or ())
+    return next(line for line in lines if re.split(r"[^\w.-]", line)[0] == name)
+
+
+def requirements() -> list[str]:
+    """Return everything to install but torch."""
+    return [requirement(name) for name in NEEDS]
+
+
+def source_files() -> dict[str, bytes]:
+    """Return our files by their paths within a folder on `sys.path`, however we were installed.
+
+    The metadata among them lists no dependencies, so that a user's package which requires mflctl
+    is content with this copy.
+    """
+    root, version = Path(__file__).parent.parent, metadata.version("mflctl")
+    files = {
+        path.relative_to(root).as_posix(): path.read_bytes()
+        for package in PACKAGES
+        for path in sorted((root / package).rglob("*"))
+        if path.suffix in _SUFFIXES and path.is_file()
+    }
+    about = f"Metadata-Version: 2.1\nName: mflctl\nVersion: {version}\n"
+    return files | {f"mflctl-{version}.dist-info/METADATA": about.encode()}
+
+
+def content_hash(files: Mapping[str, bytes]) -> str:
+    digest = hashlib.sha256()
+    for name, content in sorted(files.items()):
+        digest.update(f"{name!a} {len(content)}\n".encode())
+        digest.update(content)
+    return digest.hexdigest()[:16]
