@@ -64,6 +64,8 @@ class Telemetry(Section):
     """The device's own monotonic clock; only differences mean anything."""
     energy_j: float | None = Field(default=None, ge=0)
     """The meter's running total since the client started, idle power included."""
+    bridged_s: float = Field(default=0.0, ge=0)
+    """For how long the meter has failed so far. `energy_j` interpolates across that time."""
     power_w: Power | None = None
     cpu_load: float | None = Field(default=None, ge=0, le=1)
     temperature_c: float | None = None

@@ -7,7 +7,12 @@ import uuid
 from pathlib import Path
 
 from edge_client.meters.settings import MeterSettings
+from mfl_base.errors import InputError
 from protocol.device import Covers
+
+
+class NoSuchMeterError(InputError):
+    """The device has no meter of this kind, as opposed to one that cannot be used."""
 
 
 class Meter:

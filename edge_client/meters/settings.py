@@ -14,7 +14,7 @@ from pydantic import (
 
 from mfl_base.settings import Section
 from mfl_base.units import Seconds
-from protocol.device import Covers
+from protocol.device import Covers, Power
 
 WITH_SECRETS = {"secrets": True}
 """The `context` under which a dump keeps the password: for the device's private file alone."""
@@ -59,6 +59,12 @@ class MeterSettings(Section):
     resolution_s: Seconds | None = Field(
         default=None, gt=0, le=3600, description="The shortest window that the meter can resolve."
     )
+    idle_w: Power | None = Field(
+        default=None, description="The device's idle power, if it is not to be measured at start."
+    )
+    identity: str | None = Field(
+        default=None, max_length=200, description="Devices that give one name here share a meter."
+    )
     options: dict[str, str | int | float | bool] = Field(
         default={}, description="Settings for a meter of your own."
     )
@@ -97,5 +103,4 @@ class MeterSettings(Section):
 
     @field_serializer("password")
     def _withhold(self, password: SecretStr | None, info: SerializationInfo) -> str | None:
-        wanted = password is not None and (info.context or {}).get("secrets")
-        return password.get_secret_value() if password and wanted else None
+        return password.get_secret_value() if password and info.context == WITH_SECRETS else None
