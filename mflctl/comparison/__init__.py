@@ -1,0 +1,1 @@
+"""Policies × seeds × varied settings: planning the runs, doing them, and their statistics."""
