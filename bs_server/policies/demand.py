@@ -50,11 +50,6 @@ def first_fit(order: Indices, need_hz: Floats, band_hz: float) -> Indices:
     return np.array(taken, dtype=np.intp)
 
 
-def subsets(count: int) -> Mask:
-    """[2^count, count] Row i holds the binary digits of i, lowest first."""
-    return np.asarray(np.arange(2**count)[:, None] >> np.arange(count) & 1, dtype=bool)
-
-
 def grants(clients: Indices, bandwidth_hz: Floats, power_w: Floats | None = None) -> list[Grant]:
     powers_w = [None] * len(clients) if power_w is None else power_w.tolist()
     return list(map(Grant, clients.tolist(), bandwidth_hz.tolist(), powers_w))

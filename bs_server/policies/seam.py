@@ -71,6 +71,8 @@ class View:
     """[K, M] A whole round's training at full clock; 0 where the modality is not held."""
     compute_j: Floats
     """[K, M] Its energy above idle."""
+    encode_s: Floats
+    """[K, M] Quantising a submodel, below 32 bits per weight; the same at any clock or work."""
     overhead_s: Floats
     """[K] The download, and what messages were measured to cost."""
     margin_s: Floats
@@ -104,6 +106,8 @@ class View:
     def upload_window_s(self) -> Floats:
         """[K] The time left to upload after training every held submodel; may be negative."""
         busy_s = self.compute_s.sum(axis=1) + self.overhead_s + self.margin_s
+        if self.bits_per_weight < 32:
+            busy_s += self.encode_s.sum(axis=1)
         return np.asarray(self.deadline_s - busy_s)
 
 

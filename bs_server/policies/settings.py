@@ -16,6 +16,12 @@ class PolicySettings(Section):
         1.0, gt=0, le=1e12, description="jcsba: the weight of learning against energy (V)."
     )
     guard: bool = Field(True, description="jcsba: floor ζ so that idling cannot stall training.")
+    exact_subsets: int = Field(
+        2**14,
+        ge=1,
+        le=2**24,
+        description="jcsba, max-utility: search exactly while this many schedules or fewer fit.",
+    )
     count: int | None = Field(
         None,
         ge=1,
