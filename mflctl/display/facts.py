@@ -91,12 +91,14 @@ def _energy(summary: Summary) -> list[str]:
         for (source, covers), count in kinds.most_common()
     )
     source = summary["energy_source"]
-    idle = "not known" if parts.get("idle") is None else with_prefix(parts["idle"], "J")
+    radio_j, idle_j = parts.get("radio"), parts.get("idle")
+    radio = "not counted" if radio_j is None else f"{with_prefix(radio_j, 'J')}, modelled"
+    idle = "not counted" if idle_j is None else with_prefix(idle_j, "J")
     return [
         f"{with_prefix(summary['energy_j'], 'J')} over all clients, "
         + {"measured": "computing measured", "mixed": "partly measured"}.get(source, source),
         f"computing {with_prefix(parts.get('compute'), 'J')}, {computing}",
-        f"radio {with_prefix(parts.get('radio'), 'J')}, modelled; idle {idle}",
+        f"radio {radio}; idle {idle}",
     ]
 
 

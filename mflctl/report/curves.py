@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
 from mflctl.display.facts import clock
+from mflctl.report.columns import Floats
 from mflctl.report.style import (
     figure_of,
     in_whole_numbers,
@@ -19,10 +19,14 @@ from mflctl.report.style import (
 )
 from mflctl.runs import Run
 
-Floats = NDArray[np.float64]
 Curve = tuple[Floats, Floats]
 """Rising x, and y."""
 Against = Literal["round", "elapsed_s", "total_energy_j"]
+AGAINST: dict[Against, str] = {
+    "round": "rounds",
+    "elapsed_s": "seconds",
+    "total_energy_j": "joules",
+}
 
 _MOST_POINTS = 500
 _MARKERS_ON_A_CURVE = 7

@@ -27,7 +27,13 @@ MARKERS = "os^DvPX*<>h"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 FORMATS = ("png", "pdf", "svg")
 
-_FILLS = (("#0b4f7c", ""), ("#f2b45a", "//////"), ("#eeeeee", "......"), ("#8fd0b8", "xxxxxx"))
+_FILLS = (
+    ("#0b4f7c", ""),
+    ("#f2b45a", "//////"),
+    ("#6fb1dc", ""),
+    ("#f4f4f4", "...."),
+    ("#8fd0b8", "xxxxx"),
+)
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _STYLE = {
     "font.size": 8,
@@ -105,11 +111,11 @@ def legend_above(axes: Axes, handles: Sequence[Any] | None = None) -> None:
     figure.set_size_inches(width_in, height_in + 0.16 * -(-len(handles) // columns))
 
 
-def in_units(axis: Axis, unit: str) -> None:
+def in_units(axis: Axis, unit: str, most_ticks: int = 6) -> None:
     """Label ticks as `20 ms` or `1.5 MHz`."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: with_prefix(value, unit)))
     if axis.get_scale() == "linear":
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(most_ticks, steps=[1, 2, 5, 10]))
 
 
 def in_whole_numbers(axis: Axis) -> None:
