@@ -14,6 +14,12 @@ Indices = NDArray[np.intp]
 MOST_BINS = 200
 
 
+def bins(count: int, most: int = MOST_BINS) -> tuple[Indices, Indices]:
+    """Group `count` things into at most `most` bins; return where each starts, and its size."""
+    starts = np.arange(0, count, max(-(-count // most), 1))
+    return starts, np.diff(starts, append=count)
+
+
 class Columns:
     def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
         self.rows = rows
@@ -47,9 +53,8 @@ class Grants(Columns):
         self.round_at = self.positions("round", numbers)
         self.client_at = self.positions("client", self.names)
         self.outcome = np.array([row["outcome"] for row in self.rows], dtype=str)
-        self.rounds_in_bin = max(-(-len(numbers) // MOST_BINS), 1)
-        self.bin_starts = np.arange(0, len(numbers), self.rounds_in_bin)
-        self.bin_sizes = np.diff(self.bin_starts, append=len(numbers))
+        self.bin_starts, self.bin_sizes = bins(len(numbers))
+        self.rounds_in_bin = int(self.bin_sizes.max(initial=1))
 
     def by_round(self, values: Floats) -> Floats:
         """Add up a value of each grant by round."""

@@ -11,6 +11,7 @@ from mflctl.display.facts import clock
 from mflctl.report.columns import Floats
 from mflctl.report.style import (
     figure_of,
+    in_units,
     in_whole_numbers,
     label,
     legend_above,
@@ -97,13 +98,15 @@ def curves_figure(
     source = "modelled" if sources == {"modelled"} else "measured and modelled"
     x_label = {
         "round": "Round",
-        "elapsed_s": f"Time, {clocks} (s)",
-        "total_energy_j": f"Energy, {source} (J)",
+        "elapsed_s": f"Time, {clocks}",
+        "total_energy_j": f"Energy, {source}",
     }[against]
     low, high = axes.get_ylim()
     axes.set(xlabel=x_label, ylabel="Test accuracy (%)", ylim=(max(low, 0), min(high, 101)))
     axes.set_xlim(left=0)
     if against == "round":
         in_whole_numbers(axes.xaxis)
+    else:
+        in_units(axes.xaxis, "s" if against == "elapsed_s" else "J", most_ticks=5)
     legend_above(axes)
     return figure_of(axes)

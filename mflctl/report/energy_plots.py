@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bs_server.records import ClientTotals
 from mflctl.display.facts import clock, energy_j
-from mflctl.report.columns import MOST_BINS, Columns, Floats, Grants
+from mflctl.report.columns import MOST_BINS, Columns, Floats, Grants, bins
 from mflctl.report.marks import MOST_NAMED, Plot, name_rows, rows_height_in, stack
 from mflctl.report.style import (
     COLOURS,
@@ -63,8 +63,7 @@ def energy_by_client(run: Run) -> Plot | None:
         in_units(axes.xaxis, "J")
     else:
         ranked = sorted(clients, key=energy_j, reverse=True)
-        starts = np.arange(0, len(ranked), -(-len(ranked) // MOST_BINS))
-        sizes = np.diff(starts, append=len(ranked))
+        starts, sizes = bins(len(ranked))
         parts_j = {
             name: np.add.reduceat(values, starts) / sizes
             for name, values in energy_parts_j(ranked).items()
@@ -102,24 +101,24 @@ def power_traces(run: Run) -> Plot | None:
         return None
     names = sorted({row["client"] for row in run.power})
     client_at, time_s = samples.positions("client", names), samples["elapsed_s"]
-    bins = int(min(max(len(samples) // len(names), 1), MOST_BINS))
-    edges_s = np.histogram_bin_edges(time_s, bins)
-    cell = client_at * bins + np.digitize(time_s, edges_s[1:-1])
+    steps = int(min(max(len(samples) // len(names), 1), MOST_BINS))
+    edges_s = np.histogram_bin_edges(time_s, steps)
+    cell = client_at * steps + np.digitize(time_s, edges_s[1:-1])
     throttled = np.array([bool(row["throttled"]) for row in run.power])
     figure = Figure(figsize=(PAGE_IN, 0.5 + 1.3 * len(keys)), layout="constrained")
     panels = figure.subplots(len(keys), sharex=True, squeeze=False)[:, 0]
     for axes, key in zip(panels, keys, strict=True):
         values = samples[key] * (100 if key == "cpu_load" else 1)
         known = np.isfinite(values)
-        counts = np.bincount(cell[known], minlength=len(names) * bins)
-        sums = np.bincount(cell[known], values[known], len(names) * bins)
-        means = (sums / np.where(counts, counts, np.nan)).reshape(len(names), bins)
+        counts = np.bincount(cell[known], minlength=len(names) * steps)
+        sums = np.bincount(cell[known], values[known], len(names) * steps)
+        means = (sums / np.where(counts, counts, np.nan)).reshape(len(names), steps)
         _draw_traces(axes, (edges_s[:-1] + edges_s[1:]) / 2, means, names)
         axes.set_ylabel(_TRACES[key])
         if key != "temperature_c":
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.08 * np.nanmax(means) or 1)
     if throttled.any():
-        at_s = edges_s[np.unique(cell[throttled] % bins)]
+        at_s = edges_s[np.unique(cell[throttled] % steps)]
         edge = {"transform": panels[0].get_xaxis_transform(), "clip_on": False}
         panels[0].plot(at_s, np.ones(len(at_s)), "k|", label="throttled", **edge)
     panels[-1].set_xlabel(f"Time, {clock(run.summary)} (s)")

@@ -12,7 +12,7 @@ from mflctl.report.marks import Plot
 from mflctl.report.style import COLUMN_IN, save_figure
 from mflctl.report.tables import Table, save_table
 
-_MOST_ROWS = 50
+_MOST_ROWS = 1000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -67,7 +67,7 @@ class Page:
     def table(self, name: str, table: Table, caption: str) -> None:
         save_table(table, self.files, name)
         if len(table.rows) > _MOST_ROWS:
-            caption += f" The first {_MOST_ROWS} of {len(table.rows):,}; {name}.csv has all."
+            caption += f" The first {_MOST_ROWS:,} of {len(table.rows):,}; {name}.csv has all."
         sides = [' class="number"' * column.is_number for column in table.columns]
 
         def row(tag: str, cells: Sequence[str]) -> str:
@@ -75,10 +75,10 @@ class Page:
             return f"<tr>{''.join(tags)}</tr>"
 
         self._body += [
-            f'<div class="table"><table><caption>{_named(name, caption)}</caption>',
+            '<figure class="table"><div tabindex="0"><table>',
             f"<thead>{row('th', [column.title for column in table.columns])}</thead><tbody>",
             *(row("td", table.shown(cells)) for cells in table.rows[:_MOST_ROWS]),
-            "</tbody></table></div>",
+            f"</tbody></table></div><figcaption>{_named(name, caption)}</figcaption></figure>",
         ]
 
     def write(self, path: Path) -> None:

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Rectangle
 
 from mflctl.display.text import shortened
-from mflctl.report.columns import Grants
+from mflctl.report.columns import Grants, bins
 from mflctl.report.marks import (
     MOST_NAMED,
     MOST_VECTOR_MARKS,
@@ -28,6 +28,7 @@ from mflctl.report.style import (
 from mflctl.runs import Run
 
 _SHAPES = "os^DvP"
+_MOST_ROWS = 100
 
 
 def cell_map(run: Run, grants: Grants) -> Plot | None:
@@ -62,7 +63,7 @@ def cell_map(run: Run, grants: Grants) -> Plot | None:
         handles.append(Line2D([], [], marker=shape, label=label(str(kind)), **outline))
     if len(placed) <= MOST_NAMED // 2:
         for index, x, y in zip(placed, x_m, y_m, strict=True):
-            name = shortened(fleet[index]["client"], 12)
+            name = shortened(fleet[index]["client"].removeprefix("client-"), 12)
             axes.annotate(name, (x, y), (0, 5), textcoords="offset points", size=6, ha="center")
     radio = run.experiment.get("radio", {})
     if radius_m := radio.get("cell_radius_m"):
@@ -117,6 +118,9 @@ def grants_by_client(grants: Grants) -> Plot | None:
     caption = "Who got the band; white is no grant." + grants.binning_note()
     if len(grants.names) > MOST_NAMED:
         cells_hz = cells_hz[np.argsort(-cells_hz.sum(axis=1), kind="stable")]
+        starts, sizes = bins(len(cells_hz), _MOST_ROWS)
+        cells_hz = np.add.reduceat(cells_hz, starts) / sizes[:, None]
+        caption += f" Means over {sizes[0]} clients." if sizes[0] > 1 else ""
     axes = new_axes(PAGE_IN, rows_height_in(len(grants.names)))
     edges = grants.bin_edges()
     # One deep fade can take most of the band, and would leave every other grant pale.

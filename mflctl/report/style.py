@@ -31,7 +31,7 @@ _FILLS = (
     ("#0b4f7c", ""),
     ("#f2b45a", "//////"),
     ("#6fb1dc", ""),
-    ("#f4f4f4", "...."),
+    ("#f4f4f4", 4 * "\\"),
     ("#8fd0b8", "xxxxx"),
 )
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -105,8 +105,9 @@ def legend_above(axes: Axes, handles: Sequence[Any] | None = None) -> None:
     if not handles:
         return
     width_in, height_in = figure.get_size_inches()
-    entry_in = 0.47 + 0.062 * max(len(handle.get_label()) for handle in handles)
-    columns = min(max(int(width_in / entry_in), 1), len(handles))
+    entries_in = [0.42 + 0.058 * len(handle.get_label()) for handle in handles]
+    fit_one_row = sum(entries_in) <= width_in
+    columns = len(handles) if fit_one_row else max(int(width_in / max(entries_in)), 1)
     figure.legend(handles=handles, loc="outside upper center", ncols=columns)
     figure.set_size_inches(width_in, height_in + 0.16 * -(-len(handles) // columns))
 

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
 
 from mflctl.display.facts import clock, is_virtual
 from mflctl.display.text import percent
@@ -29,7 +30,7 @@ from mflctl.runs import Run
 _PHASES = ("download", "compute", "uplink")
 _MISSES = {"late": "x", "lost": "o", "rejected": "s"}
 _DEADLINE = {"color": "#b00020", "linestyle": "--", "linewidth": 1.0, "label": "deadline"}
-_ROUNDS_IN_TIMELINE = 5
+_ROUNDS_IN_TIMELINE = 3
 _MOST_POINTS = 5000
 
 
@@ -55,59 +56,54 @@ def round_times(run: Run, grants: Grants) -> Plot:
 
 
 def timeline(run: Run, grants: Grants, first_round: int | None) -> Plot | None:
-    """Draw each client's work from `first_round` on, or in the last rounds."""
+    """Draw each client's work in a few rounds from `first_round` on, or in the last ones."""
     crowded = len(grants.names) > MOST_NAMED
     count = 1 if crowded else _ROUNDS_IN_TIMELINE
-    numbers = grants.rounds["round"]
-    first = numbers[-count:][0] if first_round is None else first_round
-    in_view = (numbers >= first) & (numbers < first + count)
-    shown = np.flatnonzero(in_view[grants.round_at])
-    if not len(shown):
+    start = max(len(run.rounds) - count, 0) if first_round is None else first_round - 1
+    in_view = range(len(run.rounds))[start : start + count]
+    if not np.isin(grants.round_at, in_view).any():
         return None
-    names, row = grants.names, grants.client_at[shown] + 1
-    if crowded:
-        shown = shown[np.argsort(grants["latency_s"][shown], kind="stable")]
-        names = [grants.names[client] for client in grants.client_at[shown]]
-        row = np.arange(len(shown)) + 1
-    starts_s = grants.rounds["elapsed_s"] - grants.rounds["round_s"]
-    starts_s = starts_s - starts_s[in_view][0]
-    axes = new_axes(PAGE_IN, rows_height_in(len(names)))
-    _draw_work(axes, grants, shown, row, starts_s[grants.round_at[shown]])
-    deadlines_s = (starts_s + grants.rounds["deadline_s"])[in_view]
-    if np.isfinite(deadlines_s).any():
-        axes.vlines(deadlines_s, 0, len(names) + 1, **_DEADLINE)
-    axes.vlines(starts_s[in_view], 0, len(names) + 1, color="#777777", linewidth=0.5)
-    axes.secondary_xaxis("top").set_xticks(
-        starts_s[in_view], [f" round {number:.0f}" for number in numbers[in_view]], ha="left"
-    )
-    name_rows(axes, names, "quickest first")
-    axes.set(xlabel=f"Time since round {first:.0f} began, {clock(run.summary)}", xlim=(0, None))
-    axes.grid(visible=False)
-    in_units(axes.xaxis, "s")
-    legend_above(axes)
-    caption = f"What each client did from round {first:.0f} on. Choose another with --round."
-    return Plot("timeline", figure_of(axes), caption)
+    names, handles = grants.names, {}
+    figure = Figure(figsize=(PAGE_IN, 0.2 + rows_height_in(len(names))), layout="constrained")
+    panels = figure.subplots(1, len(in_view), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, index in zip(panels, in_view, strict=True):
+        shown = np.flatnonzero(grants.round_at == index)
+        row = grants.client_at[shown] + 1
+        if crowded:
+            shown = shown[np.argsort(grants["latency_s"][shown], kind="stable")]
+            names = [grants.names[client] for client in grants.client_at[shown]]
+            row = np.arange(len(shown)) + 1
+        _draw_work(axes, grants, shown, row, run.rounds[index]["round_s"])
+        if (deadline_s := run.rounds[index]["deadline_s"]) is not None:
+            axes.axvline(deadline_s, **_DEADLINE)
+        axes.set_title(f"Round {run.rounds[index]['round']}")
+        axes.grid(visible=False)
+        handles |= {handle.get_label(): handle for handle in axes.get_legend_handles_labels()[0]}
+    name_rows(panels[0], names, "quickest first")
+    longest_s = np.fmax(grants.rounds["round_s"], grants.rounds["deadline_s"])[in_view].max()
+    panels[0].set_xlim(0, 1.06 * longest_s or 1)
+    in_units(panels[0].xaxis, "s", most_ticks=max(8 // len(in_view), 3))
+    figure.supxlabel(f"Time since the round began, {clock(run.summary)}", size="medium")
+    legend_above(panels[0], list(handles.values()))
+    return Plot("timeline", figure, "What each client did. Choose other rounds with --round.")
 
 
-def _draw_work(axes: Axes, grants: Grants, shown: Indices, row: Indices, start_s: Floats) -> None:
-    many = len(shown) > 2 * MOST_NAMED and row.max() > MOST_NAMED
-    half, end_s = 0.5 if many else 0.36, start_s
+def _draw_work(axes: Axes, grants: Grants, shown: Indices, row: Indices, round_s: float) -> None:
+    many = len(shown) > 2 * MOST_NAMED
+    half, end_s = 0.5 if many else 0.36, np.zeros(len(shown))
     for index, phase in enumerate(_PHASES):
         begin_s, end_s = end_s, end_s + np.nan_to_num(grants[f"{phase}_s"][shown])
         x = np.array([begin_s, end_s, end_s, begin_s])
         y = np.array([row - half, row - half, row + half, row + half])
         if len(boxes := np.array([x, y]).T[end_s > begin_s]):
             bars = PolyCollection(list(boxes), label=phase, **fill_style(index))
-            bars.set(linewidth=0 if many else 0.4, antialiased=not many, rasterized=many)
-            axes.add_collection(bars)
-    given_up_s = start_s + np.fmin(
-        grants["latency_s"][shown], grants.rounds["round_s"][grants.round_at[shown]]
-    )
+            bars.set(linewidth=0 if many else 0.4, antialiased=not many)
+            axes.add_collection(bars).set_rasterized(many)
+    given_up_s = np.fmin(grants["latency_s"][shown], round_s)
     for outcome, marker in _MISSES.items():
         if (missed := grants.outcome[shown] == outcome).any():
             style = {"color": "black", "markerfacecolor": "white", "markersize": 3 if many else 5}
             axes.plot(given_up_s[missed], row[missed], marker, label=outcome, **style)
-    axes.autoscale_view()
 
 
 def latency_prediction(run: Run, grants: Grants) -> Plot | None:
