@@ -1,11 +1,11 @@
 """Profile files: the shipped estimates, and those that `mflctl profile` and runs write."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from mfl_base.errors import InputError, unknown
 from mfl_base.files import read_json, write_whole
+from mfl_base.order import natural_order
 from mfl_base.settings import validated
 from protocol.device import Profile
 
@@ -44,13 +44,7 @@ def _files(spec: str) -> list[Path]:
 
 
 def _json_files(folder: Path) -> list[Path]:
-    """List them in natural order, client-2 before client-10."""
-
-    def natural(path: Path) -> list[str | int]:
-        parts = re.split(r"(\d+)", path.stem)
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-    return sorted((path for path in folder.glob("[!.]*.[jJ][sS][oO][nN]")), key=natural)
+    return sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]"), key=lambda path: natural_order(path.stem))
 
 
 def _load(path: Path) -> Profile:

@@ -46,7 +46,7 @@ class KernelShaper:
                 if queue["parent"] == _ROOT and queue["handle"] not in (0, _HANDLE):
                     raise InputError(
                         f"{self.interface} already has traffic control set up, which kernel shaping"
-                        f" would erase. Remove it: tc qdisc del dev {self.interface} root. {_INSTEAD}"
+                        f" would erase. Run: tc qdisc del dev {self.interface} root. {_INSTEAD}"
                     )
             mtu = link.get_attr("IFLA_MTU")
             self._frame_bytes = mtu + _ETHERNET_BYTES
@@ -90,7 +90,7 @@ def _explained() -> Iterator[None]:
     except NetlinkError as error:
         if error.code == errno.EPERM:
             raise InputError(
-                f"Kernel shaping needs the NET_ADMIN capability, which this client lacks. {_INSTEAD}"
+                f"Kernel shaping needs the NET_ADMIN capability, and it is missing. {_INSTEAD}"
             ) from None
         hint = " Load its module: sudo modprobe sch_tbf." if error.code == errno.ENOENT else ""
         raise RunError(f"The kernel refused to shape: {error.args[1]}.{hint} {_INSTEAD}") from None

@@ -22,10 +22,12 @@ class Profile(Section):
     note: str = Field(default="", max_length=2000)
     task: str | None = None
     """The task whose modalities `seconds_per_sample` names."""
-    seconds_per_sample: dict[str, Duration] = {}
+    seconds_per_sample: dict[str, Duration] = Field(default={})
     """By modality: training on one sample once, at full clock."""
     flops_per_s: float | None = Field(default=None, gt=0)
     """Training speed, from which another task's seconds per sample are estimated."""
+    encode_s_per_weight: Duration = 0.0
+    """Quantising one weight."""
     spread: float = Field(default=0.0, ge=0, le=100)
     """Standard deviation of a round's compute time, as a fraction of its mean."""
     overhead_s: Duration = 0.0
