@@ -51,11 +51,6 @@ def load_run(folder: str | Path) -> Run:
     folder = Path(folder).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name the folder that the run printed.")
-    for name in (records.MANIFEST, records.SUMMARY, records.EXPERIMENT):
-        if not (folder / name).is_file():
-            inside = min(folder.glob(f"*/{records.MANIFEST}"), default=None)
-            fix = f"a run inside it, such as {inside.parent}" if inside else "a run's own folder"
-            raise InputError(f"{folder} is not a run: it has no {name}. Name {fix}.")
     manifest = _read_object(folder / records.MANIFEST, "format_version", int)
     if manifest["format_version"] > records.FORMAT_VERSION:
         raise InputError(
@@ -85,6 +80,10 @@ def _read_rows(path: Path) -> list[Any]:
 
 
 def _read_object(path: Path, key: str, kind: type) -> Any:
+    if not path.is_file():
+        inside = min(path.parent.glob(f"*/{path.name}"), default=None)
+        fix = f"a run inside it, such as {inside.parent}" if inside else "a run's own folder"
+        raise InputError(f"{path.parent} is not a run: it has no {path.name}. Name {fix}.")
     content = read_json(path)
     if not (isinstance(content, dict) and isinstance(content.get(key), kind)):
         raise InputError(f"{path.parent} is not a run of mflctl: {path.name} has no {key}.")

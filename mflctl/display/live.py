@@ -75,7 +75,7 @@ def _client_lines(clients: list[LiveClient], room: int, width: int) -> list[tupl
     if shown:
         # The header's padding keeps the columns still while their contents change.
         header = ["client", "state    ", "   channel", "    grant", "  energy"]
-        cells = [_cells(client, min(max(width - 45, 8), 28)) for client in shown]
+        cells = [_cells(client, min(max(width - 44, 6), 28)) for client in shown]
         styles = ["underline", *(_STYLES[client["state"]] for client in shown)]
         lines += zip(aligned([header, *cells], "<<>>>"), styles, strict=True)
     if len(shown) < len(clients):
