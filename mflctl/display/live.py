@@ -71,7 +71,7 @@ def frame(progress: Progress, width: int, height: int) -> list[tuple[str, str]]:
 def _client_lines(clients: list[LiveClient], room: int, width: int) -> list[tuple[str, str]]:
     by_interest = sorted(range(len(clients)), key=lambda index: _RANK[clients[index]["state"]])
     shown = [clients[index] for index in sorted(by_interest[:room])]
-    lines = []
+    lines: list[tuple[str, str]] = []
     if shown:
         # The header's padding keeps the columns still while their contents change.
         header = ["client", "state    ", "   channel", "    grant", "  energy"]
@@ -79,7 +79,7 @@ def _client_lines(clients: list[LiveClient], room: int, width: int) -> list[tupl
         styles = ["underline", *(_STYLES[client["state"]] for client in shown)]
         lines += zip(aligned([header, *cells], "<<>>>"), styles, strict=True)
     if len(shown) < len(clients):
-        counts = Counter(client["state"] for client in clients)
+        counts = Counter[str](client["state"] for client in clients)
         states = ", ".join(f"{counts[state]} {state}" for state in _STYLES if counts[state])
         lines.append((f"All {len(clients):,}: {states}", "bold"))
     return lines

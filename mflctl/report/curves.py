@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mflctl.comparison.statistics import estimate
 from mflctl.display.facts import clock
 from mflctl.report.columns import Floats
 from mflctl.report.style import (
@@ -62,10 +63,8 @@ def mean_curve(curves: Sequence[Curve]) -> tuple[Floats, Floats, Floats | None]:
     values = np.array([y[np.searchsorted(own_x, x, side="right") - 1] for own_x, y in curves])
     if len(curves) == 1:
         return x, values[0], None
-    from scipy.special import stdtrit
-
-    error = values.std(axis=0, ddof=1) / np.sqrt(len(curves))
-    return x, values.mean(axis=0), stdtrit(len(curves) - 1, 0.975) * error
+    mean, half = np.array([estimate(at_x) for at_x in values.T.tolist()]).reshape(-1, 2).T
+    return x, mean, half
 
 
 def plot_mean_curves(axes: Axes, groups: Mapping[str, Sequence[Curve]]) -> None:

@@ -122,12 +122,7 @@ def power_traces(run: Run) -> Plot | None:
         edge = {"transform": panels[0].get_xaxis_transform(), "clip_on": False}
         panels[0].plot(at_s, np.ones(len(at_s)), "k|", label="throttled", **edge)
     panels[-1].set_xlabel(f"Time, {clock(run.summary)} (s)")
-    handles = {
-        handle.get_label(): handle
-        for axes in panels
-        for handle in axes.get_legend_handles_labels()[0]
-    }
-    legend_above(panels[0], list(handles.values()))
+    legend_above(panels[0])
     caption = (
         f"What the clients reported, as means over {edges_s[1] - edges_s[0]:.2g} s. "
         "Clients behind one meter each show all of its power."
@@ -136,11 +131,12 @@ def power_traces(run: Run) -> Plot | None:
 
 
 def _draw_traces(axes: Axes, time_s: Floats, values: Floats, names: Sequence[str]) -> None:
-    reporting = np.flatnonzero(np.isfinite(values).any(axis=1))
+    reporting = np.flatnonzero(np.isfinite(values).any(axis=1)).tolist()
     if len(reporting) <= _MOST_TRACES:
         for index in reporting:
             known = np.isfinite(values[index])
-            style = line_style(index) | {"linewidth": 0.8, "markevery": max(known.sum() // 8, 1)}
+            style = line_style(index)
+            style.update(linewidth=0.8, markevery=max(int(known.sum()) // 8, 1))
             axes.plot(time_s[known], values[index, known], label=label(names[index]), **style)
         return
     known = np.isfinite(values).any(axis=0)

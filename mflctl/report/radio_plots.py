@@ -18,6 +18,7 @@ from mflctl.report.marks import (
 )
 from mflctl.report.style import (
     PAGE_IN,
+    Style,
     figure_of,
     in_units,
     in_whole_numbers,
@@ -43,7 +44,12 @@ def cell_map(run: Run, grants: Grants) -> Plot | None:
     common = dict(Counter(holdings).most_common(len(_SHAPES) - 1))
     kinds = np.array([held if held in common else "other" for held in holdings])
     axes = new_axes(height_in=2.9)
-    outline = {"linestyle": "", "color": "black", "markerfacecolor": "white", "markersize": 5}
+    outline: Style = {
+        "linestyle": "",
+        "color": "black",
+        "markerfacecolor": "white",
+        "markersize": 5,
+    }
     handles = axes.plot(0, 0, "*", color="#b00020", markersize=9, label="base station", zorder=3)
     for kind, shape in zip(np.unique(kinds), _SHAPES, strict=False):
         own = kinds == kind

@@ -25,6 +25,7 @@ PAGE_IN = 7.16
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 MARKERS = "os^DvPX*<>h"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+Style = dict[str, Any]
 FORMATS = ("png", "pdf", "svg")
 
 _FILLS = (
@@ -80,7 +81,7 @@ def figure_of(axes: Axes) -> Figure:
     return axes.figure
 
 
-def line_style(index: int) -> dict[str, Any]:
+def line_style(index: int) -> Style:
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": MARKERS[index % len(MARKERS)],
@@ -88,7 +89,7 @@ def line_style(index: int) -> dict[str, Any]:
     }
 
 
-def fill_style(index: int) -> dict[str, Any]:
+def fill_style(index: int) -> Style:
     colour, hatch = _FILLS[index % len(_FILLS)]
     return {"facecolor": colour, "hatch": hatch, "edgecolor": "#333333"}
 
@@ -99,13 +100,14 @@ def label(text: str) -> str:
 
 
 def legend_above(axes: Axes, handles: Sequence[Any] | None = None) -> None:
-    """Put the legend where it hides no data, and grow the figure by its height."""
+    """Put the figure's legend where it hides no data, and grow the figure by its height."""
     figure = figure_of(axes)
-    handles = handles or axes.get_legend_handles_labels()[0]
+    drawn = (handle for panel in figure.axes for handle in panel.get_legend_handles_labels()[0])
+    handles = handles or list({handle.get_label(): handle for handle in drawn}.values())
     if not handles:
         return
     width_in, height_in = figure.get_size_inches()
-    entries_in = [0.42 + 0.058 * len(handle.get_label()) for handle in handles]
+    entries_in = [0.42 + 0.058 * len(str(handle.get_label())) for handle in handles]
     fit_one_row = sum(entries_in) <= width_in
     columns = len(handles) if fit_one_row else max(int(width_in / max(entries_in)), 1)
     figure.legend(handles=handles, loc="outside upper center", ncols=columns)

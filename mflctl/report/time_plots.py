@@ -19,6 +19,7 @@ from mflctl.report.marks import (
 from mflctl.report.style import (
     COLOURS,
     PAGE_IN,
+    Style,
     figure_of,
     fill_style,
     in_units,
@@ -29,7 +30,7 @@ from mflctl.runs import Run
 
 _PHASES = ("download", "compute", "uplink")
 _MISSES = {"late": "x", "lost": "o", "rejected": "s"}
-_DEADLINE = {"color": "#b00020", "linestyle": "--", "linewidth": 1.0, "label": "deadline"}
+_DEADLINE: Style = {"color": "#b00020", "linestyle": "--", "linewidth": 1.0, "label": "deadline"}
 _ROUNDS_IN_TIMELINE = 3
 _MOST_POINTS = 5000
 
@@ -63,7 +64,7 @@ def timeline(run: Run, grants: Grants, first_round: int | None) -> Plot | None:
     in_view = range(len(run.rounds))[start : start + count]
     if not np.isin(grants.round_at, in_view).any():
         return None
-    names, handles = grants.names, {}
+    names = grants.names
     figure = Figure(figsize=(PAGE_IN, 0.2 + rows_height_in(len(names))), layout="constrained")
     panels = figure.subplots(1, len(in_view), sharex=True, sharey=True, squeeze=False)[0]
     for axes, index in zip(panels, in_view, strict=True):
@@ -78,13 +79,12 @@ def timeline(run: Run, grants: Grants, first_round: int | None) -> Plot | None:
             axes.axvline(deadline_s, **_DEADLINE)
         axes.set_title(f"Round {run.rounds[index]['round']}")
         axes.grid(visible=False)
-        handles |= {handle.get_label(): handle for handle in axes.get_legend_handles_labels()[0]}
     name_rows(panels[0], names, "quickest first")
     longest_s = np.fmax(grants.rounds["round_s"], grants.rounds["deadline_s"])[in_view].max()
     panels[0].set_xlim(0, 1.06 * longest_s or 1)
     in_units(panels[0].xaxis, "s", most_ticks=max(8 // len(in_view), 3))
     figure.supxlabel(f"Time since the round began, {clock(run.summary)}", size="medium")
-    legend_above(panels[0], list(handles.values()))
+    legend_above(panels[0])
     return Plot("timeline", figure, "What each client did. Choose other rounds with --round.")
 
 
@@ -102,7 +102,11 @@ def _draw_work(axes: Axes, grants: Grants, shown: Indices, row: Indices, round_s
     given_up_s = np.fmin(grants["latency_s"][shown], round_s)
     for outcome, marker in _MISSES.items():
         if (missed := grants.outcome[shown] == outcome).any():
-            style = {"color": "black", "markerfacecolor": "white", "markersize": 3 if many else 5}
+            style: Style = {
+                "color": "black",
+                "markerfacecolor": "white",
+                "markersize": 3 if many else 5,
+            }
             axes.plot(given_up_s[missed], row[missed], marker, label=outcome, **style)
 
 
@@ -132,7 +136,7 @@ def _agreement(
     top = 1.06 * max(x[shown].max(), y[shown].max())
     axes = new_axes(height_in=2.7)
     many = len(shown) > MOST_VECTOR_MARKS
-    dots = {"markersize": 1.5 if many else 3, "markeredgewidth": 0, "rasterized": many}
+    dots: Style = {"markersize": 1.5 if many else 3, "markeredgewidth": 0, "rasterized": many}
     axes.plot(x[shown], y[shown], "o", color=COLOURS[0], alpha=0.55, **dots)
     axes.plot([0, top], [0, top], color="black", linewidth=0.6, label="equal")
     axes.fill_between(
