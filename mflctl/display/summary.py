@@ -43,11 +43,11 @@ def _client_table(clients: list[ClientTotals]) -> list[str]:
     if len(clients) > _MOST_CLIENTS:
         ranked = sorted(clients, key=lambda client: (_missed(client), energy_j(client)))
         shown = ranked[: -_SHOWN_OF_MANY - 1 : -1]
-        unheard = sum(not client["ok"] for client in clients)
+        heard = sum(client["ok"] > 0 for client in clients)
         footnote = [
             f"Shown: the {len(shown)} with most missed uploads, then most energy. "
             "summary.json has all.",
-            f"{unheard:,} of {len(clients):,} clients had no update accepted.",
+            f"{heard:,} of {len(clients):,} clients had an update accepted.",
         ]
     header = ["client", "modalities", "samples", "ok", "late", "lost", "rejected", "energy"]
     rows = [_row(client["client"], "+".join(client["modalities"]), [client]) for client in shown]

@@ -52,7 +52,7 @@ def _settings(run: Run) -> dict[str, str]:
 
 
 def _flat(table: Mapping[str, Any], prefix: str) -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")

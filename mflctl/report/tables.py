@@ -9,6 +9,7 @@ from mfl_base.tables import write_table
 from mflctl.display.text import printable
 
 _ROWS_ON_A_PAGE = 45
+_MOST_TYPESET_ROWS = 2000
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {
@@ -61,6 +62,8 @@ def latex(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(printable(cell).translate(_LATEX) for cell in cells) + r" \\"
 
+    step = max(-(-len(table.rows) // _MOST_TYPESET_ROWS), 1)
+    rows = table.rows[::-step][::-1]
     long = len(table.rows) > _ROWS_ON_A_PAGE
     environment = "longtable" if long else "tabular"
     sides = "".join("r" if column.is_number else "l" for column in table.columns)
@@ -70,8 +73,9 @@ def latex(table: Table) -> str:
         r"\toprule",
         line([column.title for column in table.columns]),
         r"\midrule" + r"\endhead" * long,
-        *(line(table.shown(row)) for row in table.rows),
+        *(line(table.shown(row)) for row in rows),
         r"\bottomrule",
+        *[rf"\multicolumn{{{len(sides)}}}{{l}}{{One row in {step} is shown.}} \\"] * (step > 1),
         rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"

@@ -99,7 +99,10 @@ def test_latex_rows_cannot_start_with_an_option_and_long_tables_break():
     short = latex(Table(columns, [{"name": "[1]", "value": None}]))
     assert "\\begin{tabular}{lr}" in short
     assert "{[}1] & - \\\\" in short
-    assert "\\begin{longtable}" in latex(Table(columns, [{"name": "a", "value": 1}] * 100))
+    long = latex(Table(columns, [{"name": "a", "value": value} for value in range(1, 10_001)]))
+    assert "\\begin{longtable}" in long
+    assert "a & 9995 \\\\\na & 10000 \\\\" in long
+    assert "One row in 5 is shown." in long
 
 
 @pytest.mark.browser
