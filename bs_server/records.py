@@ -12,6 +12,7 @@ SUMMARY = "summary.json"
 ROUNDS = "rounds.jsonl"
 CLIENTS = "clients.jsonl"
 POWER = "power.jsonl"
+REJECTIONS = "rejections.jsonl"
 LIVE = "live.json"
 MODEL = "model.safetensors"
 BLUEPRINT = "model.json"
@@ -70,6 +71,15 @@ class ClientRow(TypedDict):
     energy_source: EnergySource | None
     """Of `compute_j`. The radio is emulated, so `radio_j` is always modelled."""
     energy_covers: Covers | None
+
+
+class RejectionRow(TypedDict):
+    """A message that answers no open grant, and so has no row among the clients'."""
+
+    round: int
+    client: str
+    outcome: Literal["rejected"]
+    reason: str
 
 
 class PowerRow(TypedDict):
@@ -135,6 +145,7 @@ class Summary(TypedDict):
     """Those that were done."""
     bandwidth_hz: float | None
     deadline_s: float | None
+    budget_j: float | None
     accuracy: dict[str, float | None]
     """`fused`, and one for each modality."""
     loss: float | None
@@ -150,6 +161,7 @@ class Summary(TypedDict):
     per_client: list[ClientTotals]
     meters: list[MeterTotals]
     trust: Trust | None
+    notes: list[str]
 
 
 class FleetEntry(TypedDict):

@@ -44,16 +44,28 @@ def read_json(path: Path) -> Any:
     return _parsed(path, json.loads, "JSON")
 
 
-def write_whole(path: Path, content: bytes | str, *, private: bool = False) -> None:
-    """Replace `path` in one step, so that readers see the old content or the new."""
+def write_whole(
+    path: Path, content: bytes | str, *, private: bool = False, durable: bool = False
+) -> None:
+    """Replace `path` in one step, so that readers see the old content or the new.
+
+    A durable file is on the disk by then, so that this holds after a power cut too.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
     try:
         with os.fdopen(os.open(partial, flags, 0o600 if private else 0o666), "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_whole(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
 def user_folder(kind: str) -> Path:

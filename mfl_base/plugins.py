@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -14,8 +14,8 @@ from mfl_base.errors import InputError, unknown
 
 Seam = TypeVar("Seam")
 
-CODE_FOLDER_VARIABLE = "MFLCTL_CODE"
-"""Names the folder to which a user's files were copied, on a machine that is not theirs."""
+_CODE_FOLDER = "code"
+_CODE_FOLDER_VARIABLE = "MFLCTL_CODE"
 
 
 def load_plugin(spec: str, seam: type[Seam], built_in: Mapping[str, str]) -> type[Seam]:
@@ -41,7 +41,25 @@ def plugin_file(spec: str) -> Path | None:
     return Path(place) if place.endswith(".py") else None
 
 
-def copied_name(path: Path) -> str:
+def copy_code(specs: Iterable[str], bundle: Path) -> None:
+    """Put the files that `specs` name into a participant's bundle: code never goes over MQTT."""
+    for path in filter(None, map(plugin_file, specs)):
+        (bundle / _CODE_FOLDER).mkdir(exist_ok=True)
+        (bundle / _CODE_FOLDER / _copied_name(path)).write_bytes(_source(path))
+
+
+def use_copied_code(bundle: Path) -> None:
+    """Make this process take users' files from a bundle."""
+    os.environ[_CODE_FOLDER_VARIABLE] = str(bundle / _CODE_FOLDER)
+
+
+def _source(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path before the colon.")
+    return path.read_bytes()
+
+
+def _copied_name(path: Path) -> str:
     """Name the copy of a user's file, apart from others of the same name in other folders."""
     return f"{path.stem}_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}.py"
 
@@ -71,12 +89,10 @@ def _import(place: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    name = copied_name(path)
-    if folder := os.environ.get(CODE_FOLDER_VARIABLE):
+    name = _copied_name(path)
+    if folder := os.environ.get(_CODE_FOLDER_VARIABLE):
         path = Path(folder, name)
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path before the colon.")
-    source = path.read_bytes()
+    source = _source(path)
     # Keyed by content, so that a notebook sees an edit to the file.
     key = "mflctl_plugin_" + hashlib.sha256(name.encode() + source).hexdigest()[:16]
     if key not in sys.modules:

@@ -1,1 +1,54 @@
-"""Federated learning on wireless edge devices."""
+"""Federated learning on wireless edge devices, and what it costs in seconds and joules.
+
+Everything that users import is here. Each name is loaded when first used, so that the command
+starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bs_server.aggregation import Aggregator as Aggregator
+    from bs_server.aggregation import Update as Update
+    from bs_server.aggregation import weighted_mean as weighted_mean
+    from bs_server.policies.seam import Decision as Decision
+    from bs_server.policies.seam import Grant as Grant
+    from bs_server.policies.seam import Policy as Policy
+    from bs_server.policies.seam import View as View
+    from edge_client.meters.seam import Meter as Meter
+    from mfl_base.errors import InputError as InputError
+    from mfl_base.errors import RunError as RunError
+    from mflctl.comparison.results import Comparison as Comparison
+    from mflctl.comparison.results import load_comparison as load_comparison
+    from mflctl.comparison.running import compare as compare
+    from mflctl.running import deploy as deploy
+    from mflctl.running import resume as resume
+    from mflctl.running import simulate as simulate
+    from mflctl.runs import Run as Run
+    from mflctl.runs import load_run as load_run
+    from workloads.dataset import Dataset as Dataset
+    from workloads.task import Task as Task
+
+_NAMES_BY_MODULE = {
+    "bs_server.aggregation": ("Aggregator", "Update", "weighted_mean"),
+    "bs_server.policies.seam": ("Decision", "Grant", "Policy", "View"),
+    "edge_client.meters.seam": ("Meter",),
+    "mfl_base.errors": ("InputError", "RunError"),
+    "mflctl.comparison.results": ("Comparison", "load_comparison"),
+    "mflctl.comparison.running": ("compare",),
+    "mflctl.running": ("deploy", "resume", "simulate"),
+    "mflctl.runs": ("Run", "load_run"),
+    "workloads.dataset": ("Dataset",),
+    "workloads.task": ("Task",),
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mflctl' has no attribute '{name}'")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULES)

@@ -1,7 +1,6 @@
 """The `mflctl` program: gathers the commands, and turns failures into exit statuses."""
 
 import importlib
-import os
 import pkgutil
 import sys
 from typing import Annotated
@@ -9,9 +8,8 @@ from typing import Annotated
 import typer
 
 from mfl_base.errors import InputError, RunError
+from mfl_base.process import BAD_INPUT, FAILED, INTERRUPTED, use_one_blas_thread
 from mflctl import commands
-
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def _print_version(asked: bool) -> None:
@@ -44,8 +42,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
-    # Our arrays are small, and idle BLAS threads spin on cores that clients need.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    use_one_blas_thread()
     try:
         build_app()(prog_name="mflctl")
     except (InputError, RunError, OSError) as error:

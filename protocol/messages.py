@@ -57,6 +57,8 @@ class Beacon(_FromStation):
 class Welcome(_FromStation):
     kind: Literal["welcome"] = "welcome"
     instance: Token
+    admitted: bool
+    """False without a refusal asks for a hello."""
     refusal: Text | None = None
 
 
@@ -74,7 +76,7 @@ class Grant(_FromStation):
     attempt: Count = 0
     versions: dict[Token, Count]
     """The submodels to train, in the order in which to send them."""
-    deadline_s: Amount | None
+    deadline_s: Amount
     """From the moment this arrives."""
     download_s: Amount
     rate_bps: Amount | None
@@ -102,7 +104,6 @@ class _FromClient(_Checked):
 
 class Hello(_FromClient):
     kind: Literal["hello"] = "hello"
-    beacon: Count = 0
     samples: Annotated[int, Field(ge=1, le=10**10)]
     fingerprints: dict[Token, Token]
     """By held modality."""
@@ -134,7 +135,6 @@ class Report(_Checked):
     core_wait_s: Amount | None = None
     uplink_s: Amount | None
     """None if the client did not pace the upload itself."""
-    modelled_j: Amount
     measured_j: Amount | None = None
     """The meter's reading over the computing, less idle power."""
 
@@ -193,3 +193,8 @@ def unframe(payload: bytes, expected: TypeAdapter[Message]) -> tuple[Message, me
     except ValidationError as error:
         raise BadMessage(f"malformed: {describe(error)[:200]}") from None
     return message, memoryview(payload)[end:]
+
+
+def beacon_interval_s(clients: int) -> float:
+    """Space beacons and pulses so that a large fleet sends no more than 200 of each a second."""
+    return max(1.0, clients / 200)

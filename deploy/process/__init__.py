@@ -1,0 +1,1 @@
+"""The base station and the clients as processes of this machine."""

@@ -1,0 +1,67 @@
+"""A run's presence on this machine: its folder, and a private one that lasts while it runs.
+
+The private folder holds the secrets, and enough for another process to find and remove the run.
+"""
+
+import json
+import os
+import secrets
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from deploy import children
+from mfl_base.files import user_folder, write_whole
+
+_RECORD = "site.json"
+
+
+@dataclass(frozen=True)
+class Site:
+    run_id: str
+    """New for each start and each resumption."""
+    folder: Path
+    backend: str
+    supervisor: tuple[int, float]
+
+    @classmethod
+    def create(cls, folder: Path, backend: str) -> Self:
+        site = cls(secrets.token_hex(5), folder, backend, children.identity(os.getpid()))
+        site.state_folder.parent.mkdir(parents=True, exist_ok=True)
+        site.state_folder.mkdir(mode=0o700)
+        record = {"folder": str(folder), "backend": backend, "supervisor": site.supervisor}
+        write_whole(site.state_folder / _RECORD, json.dumps(record))
+        return site
+
+    @classmethod
+    def all(cls, folder: Path | None = None) -> list[Self]:
+        """Return this user's runs that are going or were not cleared away, or those in `folder`."""
+        sites = []
+        for path in sorted(user_folder("state").glob(f"*/{_RECORD}")):
+            try:
+                record = json.loads(path.read_text())
+            except FileNotFoundError:  # it has just ended
+                continue
+            known = record["backend"], tuple(record["supervisor"])
+            sites.append(cls(path.parent.name, Path(record["folder"]), *known))
+        return [site for site in sites if folder is None or site.folder == folder.resolve()]
+
+    @property
+    def state_folder(self) -> Path:
+        return user_folder("state").absolute() / self.run_id
+
+    @property
+    def supervised(self) -> bool:
+        return children.is_running(self.supervisor)
+
+    @property
+    def stop_asked(self) -> bool:
+        return (self.state_folder / "stop").exists()
+
+    def ask_to_stop(self) -> None:
+        (self.state_folder / "stop").touch()
+
+    def remove(self) -> None:
+        children.stop(self.state_folder)
+        shutil.rmtree(self.state_folder, ignore_errors=True)

@@ -1,0 +1,118 @@
+"""Starting and resuming runs: the functions behind both the commands and the Python API."""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bs_server import records
+from deploy.backend import clear_away
+from deploy.site import Site
+from mfl_base.errors import InputError, RunError
+from mflctl import run_folder
+from mflctl.experiment_file import load_experiment
+from mflctl.runs import Run, load_run
+from mflctl.supervisor import SIMULATED, Supervisor, choose_backend
+
+PathLike = str | os.PathLike[str]
+
+
+def simulate(
+    experiment: PathLike | None = None,
+    *,
+    clients: int | None = None,
+    rounds: int | None = None,
+    policy: str | None = None,
+    task: PathLike | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Run:
+    """Run an experiment in virtual time, in this process.
+
+    `settings` takes any setting by its dotted name, as in `{"radio.deadline_s": "20 ms"}`.
+    Raises `InputError` for bad input and `RunError` if the run fails.
+    """
+    flags = {"clients": clients, "rounds": rounds, "policy": policy, "task": task, "seed": seed}
+    return _succeeded(start(experiment, flags, settings, out, virtual=True, show=progress))
+
+
+def deploy(
+    experiment: PathLike | None = None,
+    *,
+    clients: int | None = None,
+    rounds: int | None = None,
+    policy: str | None = None,
+    task: PathLike | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    inventory: PathLike | None = None,
+    progress: bool = True,
+) -> Run:
+    """Run an experiment in wall-clock time, over MQTT. The rest is as for `simulate`."""
+    flags = {"clients": clients, "rounds": rounds, "policy": policy, "task": task, "seed": seed}
+    flags |= {"deploy.backend": backend, "deploy.inventory": inventory}
+    return _succeeded(start(experiment, flags, settings, out, virtual=False, show=progress))
+
+
+def resume(folder: PathLike, *, rounds: int | None = None, progress: bool = True) -> Run:
+    """Go on with a run from its checkpoint, up to its own number of rounds or to `rounds`."""
+    return _succeeded(go_on(Path(folder), rounds, show=progress))
+
+
+def start(
+    file: PathLike | None,
+    flags: Mapping[str, Any],
+    settings: Mapping[str, Any] | None,
+    out: PathLike | None,
+    *,
+    virtual: bool,
+    show: bool,
+    started_s: float | None = None,
+) -> Run:
+    """Carry a new run out, and return it however it ended. Flags that are None are not given."""
+    started_s = time.monotonic() if started_s is None else started_s
+    given = {**(settings or {}), **{key: flag for key, flag in flags.items() if flag is not None}}
+    experiment = load_experiment(None if file is None else Path(file), given)
+    if experiment.tensorboard:
+        from mflctl.display.scalars import check_tensorboard
+
+        check_tensorboard()
+    with run_folder.claimed(None if out is None else Path(out).expanduser(), experiment) as folder:
+        backend = SIMULATED if virtual else choose_backend(experiment, show=show)
+        Supervisor(experiment, folder, backend, started_s, show=show).run()
+    return load_run(folder)
+
+
+def go_on(folder: Path, rounds: int | None, *, show: bool) -> Run:
+    started_s, run = time.monotonic(), load_run(folder)
+    folder, done = folder.resolve(), len(run.rounds)
+    for site in Site.all(folder):
+        if site.supervised:
+            raise InputError(f"{folder} is still running. `mflctl down` stops it.")
+        clear_away(site)
+    if rounds is not None and rounds < done:
+        raise InputError(f"This run has done {done} rounds already; --rounds cannot be fewer.")
+    if run.summary["status"] == "completed" and (rounds or done) == done:
+        return run
+    backend = run.manifest["backend"]
+    changes: dict[str, Any] = {} if rounds is None else {"rounds": rounds}
+    changes |= {} if backend == SIMULATED else {"deploy.backend": backend}
+    experiment = load_experiment(folder / records.EXPERIMENT, changes)
+    if backend != SIMULATED:
+        choose_backend(experiment, show=show)
+    (folder / records.LOGS).mkdir(exist_ok=True)
+    Supervisor(experiment, folder, backend, started_s, show=show).run()
+    return load_run(folder)
+
+
+def _succeeded(run: Run) -> Run:
+    if run.summary["status"] == "interrupted":
+        raise KeyboardInterrupt
+    if run.summary["status"] != "completed":
+        raise RunError(f"{run.summary['reason']}\nWhat was recorded is in {run.folder}.")
+    return run

@@ -1,0 +1,210 @@
+"""Carries one run from its settings to a finished folder, and leaves nothing else behind."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bs_server import records
+from deploy.backend import Backend, backend_class
+from deploy.experiment import Experiment
+from deploy.site import Site
+from mfl_base.errors import InputError, RunError
+from mfl_base.process import BAD_INPUT, DISK_FULL, DISK_FULL_REASON
+from mfl_base.signals import on_interrupt
+from mflctl import run_folder
+from mflctl.display.watch import watching
+from mflctl.experiment_file import save_experiment
+
+if TYPE_CHECKING:
+    from deploy.launch import Launch
+
+SIMULATED = "simulated"
+_POLL_S = 0.1
+_LAUNCH_POLL_S = 0.01
+_STOP_TIMEOUT_S = 20.0
+
+
+def choose_backend(experiment: Experiment, *, show: bool) -> str:
+    """A named backend never falls back; `auto` says what it took, and why."""
+    name, inventory = experiment.deploy.backend, experiment.deploy.inventory
+    if inventory and name not in ("auto", "ssh"):
+        raise InputError(f"An inventory needs --backend ssh, not {name}.")
+    if name != "auto" or inventory:
+        name = "ssh" if inventory else name
+        if obstacle := backend_class(name).obstacle(experiment):
+            raise RunError(f"Cannot use the {name} backend: {obstacle}")
+        return name
+    obstacle = backend_class("docker").obstacle(experiment)
+    name = "process" if obstacle else "docker"
+    if show:
+        print(
+            f"Backend: {name} ({obstacle or 'an engine answers and has the image'})",
+            file=sys.stderr,
+        )
+    return name
+
+
+class Supervisor:
+    def __init__(
+        self, experiment: Experiment, folder: Path, backend: str, started_s: float, *, show: bool
+    ) -> None:
+        self._experiment, self._folder, self._show = experiment, folder, show
+        self._backend_name, self._started_s = backend, started_s
+        self._earlier = (
+            run_folder.read_summary(folder) if (folder / records.SUMMARY).exists() else None
+        )
+        self._launch_s = self._earlier["launch_s"] if self._earlier else None
+        self._limits_saved = self._begun = False
+        self._look_s = -math.inf
+
+    def run(self) -> None:
+        """Return once the summary says how the run ended. Bad input raises instead."""
+        site = Site.create(self._folder, self._backend_name)
+        backend = None if site.backend == SIMULATED else backend_class(site.backend)(site)
+        ending: dict[str, Any] = {"status": "failed"}
+        code = None
+        try:
+            with on_interrupt(_raise_interrupt):
+                launch = self._prepare(site, backend)
+                tensorboard = self._experiment.tensorboard
+                with watching(self._folder, show=self._show, tensorboard=tensorboard) as look:
+                    code = (
+                        self._deploy(backend, launch, look)
+                        if backend
+                        else self._simulate(launch, look)
+                    )
+            ending = self._ending(code)
+        except KeyboardInterrupt:
+            ending = {"status": "interrupted", "reason": None}
+            if not self._begun:
+                raise
+        except (RunError, OSError) as error:
+            ending["reason"] = str(error)
+            if not self._begun:
+                raise
+        finally:
+            with on_interrupt(lambda _: None):
+                if backend:
+                    backend.down()
+                try:
+                    if self._begun:
+                        self._finish(ending)
+                finally:
+                    site.remove()
+        if code == BAD_INPUT:
+            raise InputError(run_folder.read_summary(self._folder)["reason"])
+
+    def _prepare(self, site: Site, backend: Backend | None) -> "Launch":
+        experiment = self._experiment
+        devices = backend.devices(experiment) if backend else None
+        from deploy.devices import virtual_devices
+        from deploy.launch import Launch
+        from workloads.prepare import prepare
+
+        if devices:
+            experiment = self._experiment = experiment.model_copy(update={"clients": len(devices)})
+        dealt = experiment.clients - sum(bool(device.data) for device in devices or ())
+        prepared = prepare(experiment.task, experiment.data, max(dealt, 1), experiment.seed)
+        devices = devices or virtual_devices(experiment, prepared.blueprint.modalities)
+        launch = Launch(site, experiment, prepared, devices)
+        with on_interrupt(lambda _: site.ask_to_stop()):
+            if self._earlier:
+                run_folder.reopen(launch)
+            else:
+                run_folder.write_first_files(launch)
+            self._begun = True
+        if site.stop_asked:
+            raise KeyboardInterrupt
+        return launch
+
+    def _simulate(self, launch: "Launch", look: Callable[[], None]) -> int:
+        from deploy.simulated import run_simulated
+
+        def going() -> bool:
+            if time.monotonic() < self._look_s:
+                return True
+            self._look_s = time.monotonic() + self._follow(look)
+            return not launch.site.stop_asked
+
+        return run_simulated(launch, going)
+
+    def _deploy(self, backend: Backend, launch: "Launch", look: Callable[[], None]) -> int:
+        backend.start(launch)
+        try:
+            while (code := backend.poll()) is None:
+                if launch.site.stop_asked:
+                    raise KeyboardInterrupt
+                time.sleep(self._follow(look))
+        except KeyboardInterrupt:
+            # The station gets time to record what it has. A second Ctrl-C ends the wait.
+            backend.interrupt()
+            give_up_s = time.monotonic() + _STOP_TIMEOUT_S
+            while backend.poll() is None and time.monotonic() < give_up_s:
+                time.sleep(_LAUNCH_POLL_S)
+            raise
+        return code
+
+    def _follow(self, look: Callable[[], None]) -> float:
+        """Keep the display and the experiment file current, and return when to come again."""
+        self._time_launch()
+        look()
+        if self._launch_s is None:
+            return _LAUNCH_POLL_S
+        self._save_limits()
+        return _POLL_S
+
+    def _time_launch(self) -> None:
+        """The station may be on another clock, so this waits until it has recorded the round."""
+        if self._launch_s is None and (self._folder / records.ROUNDS).stat().st_size:
+            self._launch_s = time.monotonic() - self._started_s
+
+    def _save_limits(self) -> None:
+        """Write calibrated values into the experiment file, so that it repeats the run."""
+        if (
+            self._limits_saved
+            or (summary := run_folder.read_summary(self._folder))["budget_j"] is None
+        ):
+            return
+        experiment, self._limits_saved = self._experiment, True
+        deadline_s = experiment.radio.deadline_s or summary["deadline_s"]
+        radio = {"bandwidth_hz": summary["bandwidth_hz"], "deadline_s": deadline_s}
+        sections = {
+            "radio": experiment.radio.model_copy(update=radio),
+            "energy": experiment.energy.model_copy(update={"budget_j": summary["budget_j"]}),
+        }
+        with contextlib.suppress(OSError):  # a full disk is the station's to report
+            save_experiment(
+                experiment.model_copy(update=sections), self._folder / records.EXPERIMENT
+            )
+
+    def _ending(self, code: int) -> dict[str, Any]:
+        if code == DISK_FULL:
+            return {"status": "failed", "reason": DISK_FULL_REASON}
+        logs = self._folder / records.LOGS
+        how = f"was killed by signal {code - 128}" if code > 128 else f"ended with status {code}"
+        reason = f"The base station {how}. Its log is in {logs}; `mflctl resume` goes on from here."
+        return {"status": "failed", "reason": reason}
+
+    def _finish(self, ending: dict[str, Any]) -> None:
+        """`ending` counts only if the station could not say itself how the run ended."""
+        (self._folder / records.LIVE).unlink(missing_ok=True)
+        self._time_launch()
+        self._save_limits()
+        wall_s = (
+            time.monotonic() - self._started_s + (self._earlier["wall_s"] if self._earlier else 0)
+        )
+        unsaid = run_folder.read_summary(self._folder)["status"] == "running"
+        try:
+            run_folder.amend_summary(
+                self._folder, launch_s=self._launch_s, wall_s=wall_s, **(ending if unsaid else {})
+            )
+        except OSError as error:
+            raise RunError(ending.get("reason") or str(error)) from None
+
+
+def _raise_interrupt(_: int) -> None:
+    raise KeyboardInterrupt
