@@ -37,7 +37,7 @@ def _cell(pattern: str) -> re.Pattern[str]:
 def _proof(decimal: str, group: str) -> re.Pattern[str]:
     """Match a cell that is a number only if `decimal` is the decimal mark."""
     whole = rf"(?:\d*|\d{{1,3}}(?:[{group}{_GROUP_MARKS}]\d{{3}})+)"
-    return _cell(rf"(?!{_AMBIGUOUS}(?![\de])){whole}[{decimal}]\d+(?:e[-+]?\d+)?")
+    return _cell(rf"(?!{_AMBIGUOUS}(?![\de.,])){whole}[{decimal}]\d+(?:e[-+]?\d+)?")
 
 
 _PROOFS = {".": _proof(".", ","), ",": _proof(",", ".")}
@@ -149,16 +149,19 @@ def _number(cell: str, decimal: str) -> float:
     return float(cell.removesuffix("%").replace(decimal, ".")) / (100 if "%" in cell else 1)
 
 
-def read_table(path: Path, expect: Iterable[str], max_bytes: int = MAX_TABLE_BYTES) -> Table:
+def read_table(
+    path: Path, expect: Iterable[str], max_bytes: int = MAX_TABLE_BYTES, fix: str = "Add one."
+) -> Table:
     """Read the table whose header holds at least one of the column names in `expect`.
 
     The header is the early row that, under some separator, has the most of those names. Rows above
     it, empty rows, `#` comments and a leading column without a name (an index) are passed over.
+    `fix` tells the user what to do if there is no such row.
     """
     text = read_text(path, max_bytes)
     if _JOINT in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV with the UTF-8 encoding.")
-    separator, header_line, header = _find_header(path, text, list(expect))
+    separator, header_line, header = _find_header(path, text, list(expect), fix)
     lines = array("q")
     rows = _rows(path, text, separator, header_line, header, lines)
     blocks: list[list[str]] = [[] for _ in header]
@@ -186,7 +189,7 @@ def _lines(text: str) -> Iterator[str]:
     return map(re.Match.group, re.finditer(r".*\n|.+", text))
 
 
-def _find_header(path: Path, text: str, expect: list[str]) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, text: str, expect: list[str], fix: str) -> tuple[str, int, list[str]]:
     wanted = {column_key(name) for name in expect}
     filled = ((number, line) for number, line in enumerate(_lines(text), 1) if line.strip())
     best: tuple[tuple[int, int], str, int, list[str]] = ((0, 0), "", 0, [])
@@ -204,7 +207,7 @@ def _find_header(path: Path, text: str, expect: list[str]) -> tuple[str, int, li
         found = ", ".join(cell.strip()[:30] for cell in cells[:12])
         raise InputError(
             f"{path} has no header row with a column named {' or '.join(map(repr, expect))}. "
-            + (f"Line {number} reads: {found}." if cells else "Add one.")
+            + (f"Line {number} reads: {found}. {fix}" if cells else fix)
         )
     return separator, number, cells
 

@@ -3,6 +3,7 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,11 +13,15 @@ import psutil
 
 from mfl_base.errors import InputError, unknown
 from mfl_base.tables import Table, column_key, read_table
-from workloads.dataset import MAX_MODALITIES, Array, Dataset
+from workloads.dataset import MAX_MODALITIES, Array, Dataset, present
 from workloads.settings import TaskSettings
 
 _IS_TEST, _CLASS_NAMES = "is_test", "class_names"
-_ROW_NAMES = ("id", "index", "row", "sample", "sample_id", "unnamed:_0")
+_PERSON = re.compile(r"(subject|person|participant|patient|speaker|user)(_?id)?")
+_NO_MEASUREMENT = re.compile(
+    r"(sample_?)?id|index|row|sample|unnamed:_0|timestamp|date|file_?name|(note|remark|comment)s?"
+)
+_SUMS = ("total", "totals", "grand total", "sum", "mean", "average")
 _UNGROUPED = "features"
 
 
@@ -25,9 +30,23 @@ class TableDataset(Dataset):
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() != ".npz"
+
+
 def read_data_file(path: Path, settings: TaskSettings) -> Dataset:
-    read = _read_arrays if path.suffix.lower() == ".npz" else _read_columns
+    read = _read_columns if is_table(path) else _read_arrays
     return read(path, settings)
+
+
+def _subject_key(keys: Collection[str], settings: TaskSettings, path: Path) -> str:
+    """Find the people's column or array, which must never be taken for a measurement."""
+    if settings.subject is None:
+        others = (key for key in keys if key != column_key(settings.label))
+        return min(filter(_PERSON.fullmatch, others), key=lambda key: key != "subject", default="")
+    if column_key(settings.subject) not in keys:
+        raise InputError(f"{path}: task.subject: {unknown('name', settings.subject, [*keys][:50])}")
+    return column_key(settings.subject)
 
 
 def _read_arrays(path: Path, settings: TaskSettings) -> Dataset:
@@ -35,17 +54,13 @@ def _read_arrays(path: Path, settings: TaskSettings) -> Dataset:
     typed = {column_key(name): name for name in arrays}
     if column_key(settings.label) not in typed:
         raise InputError(
-            f"{path} has no array named '{settings.label}'; it has {', '.join(arrays) or 'none'}. "
-            "Rename the array of classes, or name it with --set task.label=NAME."
+            f"{path} has no array '{settings.label}' among {', '.join(arrays) or 'its contents'}. "
+            "Say which holds the classes, with --set task.label=NAME."
         )
-    if "subject" in settings.model_dump(exclude_defaults=True) and (
-        column_key(settings.subject) not in typed
-    ):
-        raise InputError(f"{path}: {unknown('array', settings.subject, arrays)}")
     label = arrays.pop(typed[column_key(settings.label)])
     subject, is_test, names = (
-        arrays.pop(typed.get(column_key(name), ""), None)
-        for name in (settings.subject, _IS_TEST, _CLASS_NAMES)
+        arrays.pop(typed.get(key, ""), None)
+        for key in (_subject_key(typed, settings, path), _IS_TEST, _CLASS_NAMES)
     )
     return Dataset(arrays, label, subject, is_test, None if names is None else names.tolist())
 
@@ -80,27 +95,28 @@ def _arrays(path: Path) -> dict[str, Array]:
 
 
 def _read_columns(path: Path, settings: TaskSettings) -> Dataset:
-    table = read_table(path, [settings.label, settings.subject, _IS_TEST])
-    if settings.label not in table:
-        complaint = unknown("column", settings.label, list(table.header.values())[:50])
-        raise InputError(f"{path}: {complaint} Name the classes' with --set task.label=NAME.")
+    fix = "Say which column holds the classes, with --set task.label=NAME."
+    table = read_table(path, [settings.label], fix=fix)
+    subject = _subject_key(table.header, settings, path)
+    special = (column_key(settings.label), subject, _IS_TEST)
+    keys = [key for key in table.header if key not in special]
     groups = (
-        _named_groups(table, settings) if settings.columns else _guessed_groups(table, settings)
+        _named_groups(keys, settings, path) if settings.columns else _guessed_groups(keys, path)
     )
     inputs = {
         modality: np.stack([_feature(table, name) for name in names], axis=1)
         for modality, names in groups.items()
     }
-    # A note below the table has no measurements, and its words are no class.
-    rows = np.flatnonzero(np.any([~np.isnan(one).all(axis=1) for one in inputs.values()], axis=0))
-    has_subject = settings.subject in table or "subject" in settings.model_dump(
-        exclude_defaults=True
-    )
+    # A note or a row of sums below the table is no sample, and its words are no class.
+    is_sample = np.any([present(values) for values in inputs.values()], axis=0)
+    *firsts, last = table.text(next(iter(table.header)))
+    is_sample[-1] &= last.lower().rstrip(":") not in _SUMS or last in firsts
+    rows = np.flatnonzero(is_sample)
     return TableDataset(
         {modality: values[rows] for modality, values in inputs.items()},
         _categories(table, settings.label, rows),
-        _categories(table, settings.subject, rows) if has_subject else None,
-        np.array(table.text(_IS_TEST))[rows] if _IS_TEST in table else None,
+        _categories(table, subject, rows) if subject else None,
+        _categories(table, _IS_TEST, rows, blank="0") if _IS_TEST in table else None,
         columns={modality: tuple(names) for modality, names in groups.items()},
     )
 
@@ -112,10 +128,10 @@ def _feature(table: Table, name: str) -> Array:
         raise InputError(f"{error} To use only some columns, list them in task.columns.") from None
 
 
-def _categories(table: Table, name: str, rows: Array) -> Array:
+def _categories(table: Table, name: str, rows: Array, blank: str = "") -> Array:
     """Return a column as numbers if all its cells are, so that 1, 1.0 and 1,00 are one value."""
     cells = table.text(name)
-    text = [cells[row] for row in rows.tolist()]
+    text = [cells[row] or blank for row in rows.tolist()]
     if "" in text:
         raise table.error(rows[text.index("")], name, "it is empty. Fill it in, or remove the row.")
     if all(re.fullmatch(r"[-+]?\d{1,15}(?:[.,]\d+)?", cell) for cell in set(text)):
@@ -125,41 +141,35 @@ def _categories(table: Table, name: str, rows: Array) -> Array:
     return np.array(text)
 
 
-def _candidates(table: Table, settings: TaskSettings) -> list[str]:
-    special = {column_key(name) for name in (settings.label, settings.subject, _IS_TEST)}
-    return [key for key in table.header if key not in special]
-
-
-def _named_groups(table: Table, settings: TaskSettings) -> dict[str, list[str]]:
-    candidates = _candidates(table, settings)
+def _named_groups(keys: list[str], settings: TaskSettings, path: Path) -> dict[str, list[str]]:
     groups = {}
     for modality, patterns in settings.columns.items():
         names = []
         for pattern in patterns or [""]:
             key = column_key(pattern)
-            found = [key] if key in candidates else [c for c in candidates if fnmatchcase(c, key)]
+            found = [key] if key in keys else [c for c in keys if fnmatchcase(c, key)]
             if not found:
-                complaint = unknown("column", pattern, candidates[:50])
-                raise InputError(f"{table.path}: task.columns.{modality}: {complaint}")
+                complaint = unknown("column", pattern, keys[:50])
+                raise InputError(f"{path}: task.columns.{modality}: {complaint}")
             names += found
         groups[modality] = list(dict.fromkeys(names))
     return groups
 
 
-def _guessed_groups(table: Table, settings: TaskSettings) -> dict[str, list[str]]:
+def _guessed_groups(keys: list[str], path: Path) -> dict[str, list[str]]:
     """Group columns by their first word (acc_x, acc.y, mfcc12); the rest form one more modality."""
     by_prefix: dict[str, list[str]] = {}
-    for key in _candidates(table, settings):
-        if key not in _ROW_NAMES:
+    for key in keys:
+        if not _NO_MEASUREMENT.fullmatch(key):
             by_prefix.setdefault(re.split(r"[\W\d_]", key)[0], []).append(key)
     if not by_prefix:
-        raise InputError(f"{table.path} has no columns of measurements beside the label.")
+        raise InputError(f"{path} has no columns of measurements beside the label.")
     groups: dict[str, list[str]] = {}
     for prefix, names in by_prefix.items():
         groups.setdefault(prefix if prefix and len(names) > 1 else _UNGROUPED, []).extend(names)
     if len(groups) > MAX_MODALITIES:
         raise InputError(
-            f"{table.path}: the columns' first words make {len(groups)} modalities, and the limit "
+            f"{path}: the columns' first words make {len(groups)} modalities, and the limit "
             f'is {MAX_MODALITIES}. Group them in task.columns, as {{ all = ["*"] }}.'
         )
-    return groups
+    return dict(sorted(groups.items()))

@@ -1,5 +1,6 @@
 """A whole data set as a task gives it, and the checks that it must pass."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -144,6 +145,10 @@ def _modality(name: str, given: ArrayLike, samples: int) -> Array:
     return values[:, None] if values.ndim == 1 else values
 
 
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def _indexed(name: str, values: Array) -> tuple[Array, list[str]]:
     """Return each value's index among the distinct ones, and those as text."""
     blank = values == "" if values.dtype.kind == "U" else ~np.isfinite(values)
@@ -156,9 +161,9 @@ def _indexed(name: str, values: Array) -> tuple[Array, list[str]]:
     ]
     spelling: dict[str, str] = {}
     for one in names:
-        if spelling.setdefault(one.casefold(), one) != one:
+        if (other := spelling.setdefault(_plain(one), one)) != one:
             raise InputError(
-                f"the {name}s '{spelling[one.casefold()]}' and '{one}' differ only in letter case. "
+                f"the {name}s '{other}' and '{one}' differ only in letter case or typing. "
                 "Spell them alike if they are the same, or else rename one."
             )
     return index.astype(np.int64), names
@@ -187,13 +192,13 @@ def _classes(label: Array, given: Sequence[str] | None) -> tuple[Array, tuple[st
 
 
 def class_indices(found: Sequence[str], class_names: Sequence[str]) -> Array:
-    position = {name.casefold(): index for index, name in enumerate(class_names)}
+    position = {_plain(name): index for index, name in enumerate(class_names)}
     for name in found:
-        if name.casefold() not in position:
+        if _plain(name) not in position:
             raise InputError(
                 f"the label '{name}' is not one of the classes {', '.join(class_names[:20])}."
             )
-    return np.array([position[name.casefold()] for name in found], np.int64)
+    return np.array([position[_plain(name)] for name in found], np.int64)
 
 
 def _flags(values: Array) -> Array:

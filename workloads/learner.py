@@ -53,8 +53,9 @@ class Learner:
         self.layouts = {name: submodel.layout for name, submodel in self.submodels.items()}
         if self._payload:
             size = blueprint.task.params
-            spec = {"weights": ((size,), torch.float32)}
-            self.layouts[PAYLOAD] = Layout(size, 0, fingerprint(spec))
+            self.layouts[PAYLOAD] = Layout(
+                size, 0, fingerprint({"weights": ((size,), torch.float32)})
+            )
         largest = max(math.prod(shape) for shape in blueprint.shapes.values())
         self._rows_at_once = min(max(_VALUES_AT_ONCE // largest, 16), 1024)
         self._evaluated: dict[str, tuple[Array, Shard, Tensor]] = {}
@@ -208,6 +209,7 @@ def _gapped_loss(logits: list[Tensor], has: Tensor, label: Tensor, weight: float
 
 def _round_trip(vector: Array) -> Array:
     """Load weights into a torch tensor and take their difference, as training would."""
-    loaded = torch.empty(len(vector), dtype=torch.float32).numpy()
+    loaded: Array = torch.empty(len(vector), dtype=torch.float32).numpy()
     np.copyto(loaded, vector)
-    return np.subtract(loaded, vector, out=loaded)
+    loaded -= vector
+    return loaded

@@ -25,8 +25,10 @@ class TaskSettings(Section):
     params: int = Field(
         35_000, description="The weights that the payload task moves.", ge=1, le=MAX_WEIGHTS
     )
-    label: str = Field("label", description="The CSV column that holds each sample's class.")
-    subject: str = Field("subject", description="The CSV column that names each sample's person.")
+    label: str = Field("label", description="The column or array that holds each sample's class.")
+    subject: str | None = Field(
+        None, description="The column or array of people, if not named like subject or person."
+    )
     columns: dict[str, list[str]] = Field(
         {},
         description='CSV columns by modality, as { acc = ["acc_*"] }; else grouped by prefix.',
@@ -81,7 +83,7 @@ class DataSettings(Section):
 
 
 class TrainingSettings(Section):
-    learning_rate: float = Field(0.2, description="The size of each SGD step.", gt=0, le=1e3)
+    learning_rate: float = Field(0.1, description="The size of each SGD step.", gt=0, le=1e3)
     epochs: int = Field(1, description="Passes over a client's samples in a round.", ge=1)
     batch_size: Annotated[int, Field(ge=1)] | Literal["full"] = Field(
         32, description='Samples per step, or "full" for one step per epoch.'
@@ -93,7 +95,7 @@ class TrainingSettings(Section):
         0.0, description="FedProx's pull towards the global model; 0 is plain FedAvg.", ge=0
     )
     clip_norm: float = Field(
-        1.0, description="The longest gradient of a submodel in one step; 0 is no limit.", ge=0
+        3.0, description="The longest gradient of a submodel in one step; 0 is no limit.", ge=0
     )
 
     @field_validator("batch_size", mode="before")

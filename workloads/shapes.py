@@ -27,3 +27,17 @@ def channel_axis(shape: Shape) -> int | None:
     if len(shape) == 2:
         return None
     return len(shape) - (3 if shape[-3] < shape[-1] else 1)
+
+
+def sequence_sizes(shape: Shape) -> tuple[int, int]:
+    """Return the steps and the channels; a vector has one step."""
+    if kind(shape) == "vector":
+        return 1, max(shape)
+    return (shape[1], shape[0]) if channel_axis(shape) == 0 else (shape[0], shape[1])
+
+
+def image_sizes(shape: Shape) -> tuple[int, int, int]:
+    """Return the channels, the height and the width."""
+    first, second, third = (1, *shape)[-3:]
+    channels_last = channel_axis(shape) == len(shape) - 1
+    return (third, first, second) if channels_last else (first, second, third)

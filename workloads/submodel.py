@@ -60,9 +60,9 @@ class Submodel:
 
     def __init__(self, task: Task, blueprint: Blueprint, modality: str, seed: int = 0) -> None:
         self.normaliser = Normaliser(blueprint, modality)
-        self._example = torch.zeros(2, *blueprint.shapes[modality], dtype=self.normaliser.dtype)
+        self.example = torch.zeros(2, *blueprint.shapes[modality], dtype=self.normaliser.dtype)
         with seeded(seed):
-            self.module = _built(task, modality, self._example, len(blueprint.class_names))
+            self.module = _built(task, modality, self.example, len(blueprint.class_names))
         trainable = {name: one for name, one in self.module.named_parameters() if one.requires_grad}
         others = {
             name: one
@@ -99,8 +99,8 @@ class Submodel:
     def load(self, vector: Array) -> None:
         np.copyto(self.parameters.numpy(), vector[: self.layout.parameters])
         for owner, attribute, span in self._others:
-            tensor: Tensor = getattr(owner, attribute).detach_()
-            tensor.copy_(_typed(vector[span], tuple(tensor.shape), tensor.dtype))
+            tensor: Tensor = getattr(owner, attribute)
+            tensor.data = _typed(vector[span], tuple(tensor.shape), tensor.dtype)
 
     def vector(self) -> Array:
         others = [getattr(owner, name).detach().float().ravel() for owner, name, _ in self._others]
@@ -112,16 +112,16 @@ class Submodel:
             for name, (shape, dtype) in self._specs.items()
         }
 
-    def unnamed(self, tensors: dict[str, Array]) -> Array:
-        """Undo `named`."""
-        if {name: one.shape for name, one in tensors.items()} != {
-            name: shape for name, (shape, _) in self._specs.items()
-        }:
-            raise InputError(
-                "The saved tensors do not fit the task's submodel. "
-                "Put the task's code back as it was during the run."
-            )
-        return np.concatenate([tensors[name].ravel() for name in self._specs], dtype=np.float32)
+    def unnamed(self, tensors: dict[str, Array], prefix: str) -> Array:
+        """Gather the vector from tensors that are named as by `named`, after `prefix`."""
+        for name, (shape, _) in self._specs.items():
+            if prefix + name not in tensors or tensors[prefix + name].shape != shape:
+                raise InputError(
+                    f"The saved model has no tensor '{prefix}{name}' of shape {shape}. "
+                    "Put the task's code back as it was during the run."
+                )
+        parts = [tensors[prefix + name].ravel() for name in self._specs]
+        return np.concatenate(parts, dtype=np.float32)
 
     def logits(self, batch: Array, *, training: bool = False) -> Tensor:
         # Batch normalisation cannot take statistics from one sample, so it uses its running ones.
@@ -145,10 +145,10 @@ class Submodel:
 
         hooks = [layer.register_forward_hook(count) for layer in self.module.modules()]
         with torch.no_grad():
-            self.module.eval()(self._example)
+            self.module.eval()(self.example)
         for hook in hooks:
             hook.remove()
-        return 6 * (uses / len(self._example) or self.layout.parameters)
+        return 6 * (uses / len(self.example) or self.layout.parameters)
 
 
 def fingerprint(specs: dict[str, tuple[tuple[int, ...], torch.dtype]]) -> str:
@@ -167,6 +167,8 @@ def _built(task: Task, modality: str, example: Tensor, classes: int) -> nn.Modul
     source = f"{task.settings.name}: the submodel for '{modality}'"
     if not isinstance(module, nn.Module):
         raise InputError(f"{source} must be a torch.nn.Module, not {type(module).__name__}.")
+    if any(one.grad is not None for one in module.parameters()):
+        raise InputError(f"{source} is in use already. Build new layers in each submodel() call.")
     with torch.no_grad():
         output = module.float().eval()(example)
     if not isinstance(output, Tensor) or output.shape != (len(example), classes):

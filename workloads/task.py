@@ -16,7 +16,7 @@ DATA_SUFFIXES = (".npz", ".csv", ".tsv", ".txt")
 
 
 class Task:
-    """Override `load`, `submodel` or both. Clients call only `submodel`: they get their shard."""
+    """Write `load`, and `submodel` for your own networks. Clients call only `submodel`."""
 
     raw: ClassVar[tuple[str, ...]] = ()
     """Modalities that must not be normalised, such as token numbers."""
@@ -25,14 +25,22 @@ class Task:
         self.settings = settings
 
     def load(self) -> Dataset:
-        """Return all samples. A task that only brings a model gets the smartwatch data."""
-        return self.read(self.settings.name if type(self) is Task else SMARTWATCH)
+        """Return all samples."""
+        if type(self) is not Task:
+            raise InputError(
+                f"{self.settings.name} has no load(). Add one that returns a Dataset, "
+                f'or data that mflctl can read: return self.read("{SMARTWATCH}")'
+            )
+        return self.read(self.settings.name)
 
     def submodel(self, modality: str, shape: tuple[int, ...], classes: int) -> "nn.Module":
         """Build a network from a batch of samples of `shape` to `classes` logits for each."""
-        from workloads.models import build_submodel
+        from workloads.models import default_submodel
+        from workloads.paper_models import paper_submodel
 
-        return build_submodel(self.settings.model, modality, shape, classes)
+        if self.settings.model == "auto":
+            return default_submodel(shape, classes)
+        return paper_submodel(self.settings.model, modality, shape, classes)
 
     def read(self, source: str | os.PathLike[str]) -> Dataset:
         """Read a .npz or .csv file, or a data set that mflctl knows by name."""
