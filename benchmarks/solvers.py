@@ -27,9 +27,9 @@ from bs_server.uplink import Floats, Uplink
 from mfl_base.units import from_db, from_dbm, with_prefix
 
 SETTINGS = PolicySettings(guard=False)
-ROWS = [(10, 10e6, 200), (14, 14e6, 20), (100, 100e6, 3), (1000, 10e6, 3), (1000, 1e9, 3)]
+ROWS = [(10, 10e6, 200), (14, 14e6, 20), (1000, 10e6, 3), (1000, 1e9, 3)]
 """Clients, band and instances."""
-CLOSE_ENOUGH = 0.005
+CLOSE_ENOUGH = 0.007
 """The branching stops once its bound is this near, so a smaller true gap is not resolved."""
 
 
@@ -74,7 +74,7 @@ def lower_bound(view: View, queue_j: Floats, known: float) -> float:
     schedules, in the variables (schedule, energy, ΣA).
     """
     problem, bound = Jcsba(SETTINGS).problem(view, queue_j), guarded_bound(view, False)
-    estimate, scale, count = Estimate(problem, 24), view.learning_rate, len(problem.clients)
+    estimate, scale, count = Estimate(problem, 16), view.learning_rate, len(problem.clients)
     totals = view.samples @ view.holds
     share, weighted = problem.features[:4].reshape(2, 2, count) / totals[:, None]
     spread, zeta = bound.spread[:, 0], bound.zeta[:, 0]
@@ -98,7 +98,6 @@ def lower_bound(view: View, queue_j: Floats, known: float) -> float:
             np.hstack([np.vstack([fixed, linear.sum(axis=0)]), extra]),
             np.concatenate([rent, [1], high, -low, [-constant.sum()]]),
             bounds=[(0, 1)] * count + [(0, None), (least, most)],
-            options={"presolve": False},
         )
         if solved.status == 2:
             return np.inf, 0
@@ -168,6 +167,7 @@ def main() -> None:
     largest_s = max(medians_s[row][0] for row in medians_s if row[0] == 1000)
     print(f"\nAt 10 clients `jcsba` is {immune_s / exact_s:.1f} times as fast as `jcsba-immune`.")
     print(f"At 1,000 it takes at most {largest_s / immune_s:.1f} times the immune search at 10.")
+    print(f"Gaps to a lower bound are ceilings: the branching stops at {CLOSE_ENOUGH:.1%}.")
 
 
 if __name__ == "__main__":

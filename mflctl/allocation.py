@@ -103,8 +103,8 @@ class Round(Section):
     def _view(self, clients: Iterable[Client], **fields: Any) -> View:
         numbers = [(client.samples, client.channel_gain) for client in clients]
         samples, gain = np.array(numbers).reshape(-1, 2).T
-        limits = {"bandwidth_hz": self.total_bandwidth_hz, "deadline_s": self.deadline_s}
-        return nominal_view(samples=samples, gain=gain, **limits, **fields)
+        fields |= {"bandwidth_hz": self.total_bandwidth_hz, "deadline_s": self.deadline_s}
+        return nominal_view(samples=samples, gain=gain, **fields)
 
 
 class JcsbaRound(Round):

@@ -23,7 +23,7 @@ def needed_bps(view: View) -> Floats:
     battery_s = (view.battery_j * (1 - 1e-9) - view.compute_j.sum(axis=1)) / view.max_power_w
     window_s = np.minimum(view.upload_window_s, battery_s)
     able = view.online & (window_s > 0) & (view.gain > 0) & (bits > 0)
-    rate_bps = np.divide(bits, window_s, out=np.full(len(bits), np.inf), where=able)
+    rate_bps: Floats = np.divide(bits, window_s, out=np.full(len(bits), np.inf), where=able)
     if view.deadline_s < np.inf:
         return rate_bps
     share_hz = view.bandwidth_hz * (1 - 1e-6) / max(able.sum(), 1)

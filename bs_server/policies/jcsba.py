@@ -58,7 +58,7 @@ class JcsbaImmune(Jcsba):
 
 def guarded_bound(view: View, guard: bool) -> Bound:
     """Build the bound. A modality with no update yet is always guarded, or none would come."""
-    guarded = guard | np.isinf(view.drift).all(axis=0)
+    guarded = np.logical_or(guard, np.isinf(view.drift).all(axis=0))
     # Where nothing is known, any equal δ asks for as many samples as fit.
     blank = guarded & (view.zeta == 0) & ~view.delta.any(axis=0)
     bound = Bound(view.samples, view.holds, view.zeta, view.delta + blank)

@@ -8,7 +8,9 @@ from bs_server.policies.demand import Indices, Mask, first_fit
 from bs_server.policies.problem import Estimate, Problem, Schedule, exact_search
 from bs_server.uplink import Floats
 
-_PRICES, _STARTS, _RANKINGS = 32, 3, 4
+_PRICES, _RANKINGS = 32, 4
+_MOVES = 16, 4, 4
+"""For the best start and the next two. One that needs more is only walking towards the best."""
 _SINGLES, _PAIRED = 32, 8
 
 
@@ -20,7 +22,8 @@ def local_search(problem: Problem) -> Schedule:
     """Rank each pool by worth per hertz, then improve the best starts by exchanging clients."""
     search = _Search(problem)
     starts = dict(search.start(pool) for pool in problem.pools())
-    ends = [search.exchange(starts[score]) for score in sorted(starts)[:_STARTS]]
+    tries = zip(sorted(starts), _MOVES, strict=False)
+    ends = [search.exchange(starts[score], moves) for score, moves in tries]
     return problem.best_of(np.array([*ends, np.zeros(len(problem.clients), bool)]))
 
 
@@ -47,9 +50,9 @@ class _Search:
                 break
         return best
 
-    def exchange(self, chosen: Mask) -> Mask:
-        """Make the best exchange of up to two clients each way, until none helps."""
-        while True:
+    def exchange(self, chosen: Mask, moves: int) -> Mask:
+        """Make the best exchange of up to two clients each way, while one helps."""
+        for _ in range(moves):
             worth = self._worth(chosen)
             per_hz, surplus = self._per_hz(worth), worth - self.estimate.costs[-1]
             leavers = _shortlist(np.flatnonzero(chosen), per_hz, surplus)
@@ -62,10 +65,11 @@ class _Search:
             scores = self.estimate(left.take(out, axis=1) + added.take(into, axis=1))
             move = scores.argmin()
             if not scores[move] < scores[0] - 1e-7 * abs(scores[0]):
-                return chosen
+                break
             chosen = chosen.copy()
             chosen[leavers[leaving[:, out[move]] > 0]] = False
             chosen[joiners[joining[:, into[move]] > 0]] = True
+        return chosen
 
     def _mask(self, clients: Indices) -> Mask:
         return np.bincount(clients, minlength=self.terms.shape[1]) > 0
@@ -79,8 +83,7 @@ class _Search:
     def _per_hz(self, worth: Floats) -> Floats:
         """[K] The highest price at which each client still pays its way."""
         gain = worth - self.estimate.costs
-        per_hz = (gain / self.estimate.bought_hz).max(axis=0)
-        return np.asarray(per_hz)
+        return np.asarray((gain / self.estimate.bought_hz).max(axis=0))
 
 
 def _shortlist(clients: Indices, *keys: Floats) -> Indices:

@@ -23,7 +23,8 @@ def test_reference_cases_are_feasible_and_optimal(method, sign):
         assert sign * checked_objective(case["problem"], answer) == optimum, case["name"]
         assert answer["objective"] == optimum, case["name"]
         if expected["unique_selection"]:
-            for key in answer.keys() - {"objective"}:
+            assert answer["selected"] == expected["selected"], case["name"]
+            for key in answer.keys() - {"objective", "selected"}:
                 assert answer[key] == pytest.approx(expected[key], rel=1e-5), case["name"]
 
 
