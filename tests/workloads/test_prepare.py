@@ -156,6 +156,7 @@ def test_the_default_file_is_not_unpickled_unless_its_hash_matches(monkeypatch):
 def test_preparing_imports_neither_torch_nor_seglearn():
     code = (
         "import sys; from workloads.prepare import *;"
-        "prepare(TaskSettings(), DataSettings(), 2, 0); print({'torch', 'seglearn'} & set(sys.modules))"
+        "prepare(TaskSettings(), DataSettings(), 2, 0);"
+        "print({'torch', 'seglearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
