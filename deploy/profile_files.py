@@ -1,5 +1,6 @@
 """Profile files: the shipped estimates, and those that `mflctl profile` and runs write."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,13 @@ from mfl_base.settings import validated
 from protocol.device import Profile
 
 _SHIPPED = Path(__file__).with_name("profiles")
+_BOARDS = {
+    "pi-zero-2w": "Pi Zero 2",
+    "pi3": "Pi (Compute Module )?3",
+    "pi5": "Pi (Compute Module )?5",
+    "orin-nano": "Orin Nano",
+    "jetson-nano": "Jetson Nano",
+}
 
 
 def shipped_names() -> list[str]:
@@ -19,6 +27,12 @@ def shipped_names() -> list[str]:
 def load_profiles(specs: Sequence[str]) -> list[Profile]:
     """Read each spec: a shipped name, a JSON file, or a folder of them (or a run with one)."""
     return [_load(path) for spec in specs for path in _files(spec)]
+
+
+def estimate_for(board: str) -> Profile:
+    """Return the shipped profile of a board as /proc/device-tree/model names it, else a Pi 4's."""
+    name = next((name for name, pattern in _BOARDS.items() if re.search(pattern, board)), "pi4")
+    return _load(_SHIPPED / f"{name}.json")
 
 
 def save_profile(profile: Profile, path: Path) -> None:

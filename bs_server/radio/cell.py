@@ -36,7 +36,7 @@ class Cell:
     def gains(self, round_index: int) -> Floats:
         """Return each client's linear power gain. Rounds count from 1."""
         if self.trace:
-            return self.trace.gains[self.trace.row(round_index)].copy()
+            return np.array(self.trace.gains[self.trace.row(round_index)])
         moving = self._settings.speed_m_per_s > 0
         mean = self._path_gains(self._points_m(round_index)) if moving else self._start_gains
         if self._settings.fading == "none":

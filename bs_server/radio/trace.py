@@ -49,12 +49,13 @@ def _long(table: Table, names: Sequence[str]) -> Floats:
     typed = table.text("client")
     if "" in typed:
         raise table.error(typed.index(""), "client", "the client's name is missing.")
-    keys = {label: column_key(label) for label in set(typed)}
+    keys = {label: column_key(label) for label in dict.fromkeys(typed)}
     chosen = _match(table.path, sorted(set(keys.values()), key=natural_order), names)
     place = {key: index for index, key in enumerate(chosen)}
     clients = np.array([place.get(keys[label], -1) for label in typed])
     rows = np.flatnonzero(clients >= 0)
-    rows = _in_order(table, rows, clients[rows], chosen)
+    as_typed = {key: label for label, key in keys.items()}
+    rows = _in_order(table, rows, clients[rows], [as_typed[key] for key in chosen])
     return _gains(table, columns[0], _DB_SIGNS[_plain(columns[0])], rows).reshape(-1, len(names))
 
 

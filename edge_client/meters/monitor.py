@@ -82,6 +82,11 @@ class Monitor:
             **self._health,
         )
 
+    @property
+    def throttled(self) -> list[str] | None:
+        """A Raspberry Pi's flags during the last second."""
+        return self._health.get("throttled")
+
     def steady_w(self, seconds: float) -> float | None:
         """Wait, and return the median power of five parts of that time, which ignores a blip."""
         marks = [(self.energy_j(), time.monotonic())]

@@ -33,8 +33,8 @@ class _Plug(Feed):
         client.on_subscribe = lambda *_: self._poll()
         client.reconnect_delay_set(max_delay=5)
         if settings.username is not None:
-            password = settings.password
-            client.username_pw_set(settings.username, password and password.get_secret_value())
+            password = settings.password.get_secret_value() if settings.password else None
+            client.username_pw_set(settings.username, password)
         try:
             if tls:
                 client.tls_set_context(ssl.create_default_context(cafile=settings.ca_file))

@@ -21,7 +21,7 @@ WITH_SECRETS = {"secrets": True}
 
 
 class MeterSettings(Section):
-    model_config = ConfigDict(hide_input_in_errors=True)
+    model_config = ConfigDict(hide_input_in_errors=True, coerce_numbers_to_str=True)
 
     name: str = Field(
         default="auto",

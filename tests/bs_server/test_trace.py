@@ -55,7 +55,7 @@ def test_no_gain_means_out_of_reach(traced):
         ("round,pi-a,pi-b\n0.5,1e-9,1e-9\n", "whole number"),
         ("round,pi-a,pi-c\n1,1e-9,1e-9\n", "but not 'pi-b'"),
         ("round,ue1\n1,1e-9\n", "gains for 1 clients and the run has 2"),
-        ("round,client,gain\n1,pi-a,1e-9\n1,pi-b,1e-9\n2,pi-a,1e-9\n", "round 2 of client 'pi.b'"),
+        ("round,client,gain\n1,pi-a,1e-9\n1,pi-b,1e-9\n2,pi-a,1e-9\n", "round 2 of client 'pi-b'"),
         ("round,client,gain\n1,pi-a,1e-9\n1,,1e-9\n", "line 3.*name is missing"),
         ("round,client,snr\n1,pi-a,20\n", "exactly one column named gain"),
         ("1,1e-9,1e-9\n", "no header row"),
