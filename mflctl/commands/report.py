@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,8 @@ def command(
     ] = None,
 ) -> None:
     """Write one HTML page for runs or a comparison, with its plots and tables as files."""
-    from mflctl.report.write import write_report
+    from mflctl.report.write import is_measuring, write_report
 
+    if hasattr(os, "nice") and is_measuring(runs):
+        os.nice(19)
     typer.echo(write_report(runs, out, timeline_round))

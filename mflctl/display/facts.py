@@ -68,13 +68,13 @@ def _accuracy(summary: Summary) -> list[str]:
 
 def _latency(summary: Summary) -> list[str]:
     median_s, slow_s = summary["round_s"].get("p50"), summary["round_s"].get("p95")
-    whole = f"the whole run took {duration(summary['wall_s'])} of real time"
+    whole = f"{duration(summary['wall_s'])} of real time from start to end"
     if summary["launch_s"] is not None and not is_virtual(summary):
-        whole = f"first round closed after {duration(summary['launch_s'])}; {whole}"
+        whole = f"{whole}; first round done at {duration(summary['launch_s'])}"
     return [
         f"{duration(summary['elapsed_s'])} over all rounds, in {clock(summary)} time",
         f"a round: median {duration(median_s)}, 95th percentile {duration(slow_s)}",
-        whole,
+        *([] if summary["status"] == "running" else [whole]),
     ]
 
 
@@ -90,7 +90,8 @@ def _energy(summary: Summary) -> list[str]:
         + (f" on {counted(count, 'client')}" if len(kinds) > 1 else "")
         for (source, covers), count in kinds.most_common()
     )
-    source = summary["energy_source"]
+    source, budget_j = summary["energy_source"], summary["budget_j"]
+    budget = [f"budget {with_prefix(budget_j, 'J')} a client and round"] if budget_j else []
     radio_j, idle_j = parts.get("radio"), parts.get("idle")
     radio = "not counted" if radio_j is None else f"{with_prefix(radio_j, 'J')}, modelled"
     idle = "not counted" if idle_j is None else with_prefix(idle_j, "J")
@@ -99,6 +100,7 @@ def _energy(summary: Summary) -> list[str]:
         + {"measured": "computing measured", "mixed": "partly measured"}.get(source, source),
         f"computing {with_prefix(parts.get('compute'), 'J')}, {computing}",
         f"radio {radio}; idle {idle}",
+        *budget,
     ]
 
 

@@ -86,7 +86,8 @@ def fleet_power(run: Run, grants: Grants) -> Plot | None:
     axes = new_axes(PAGE_IN, 1.7)
     power_w = spent_j / np.where(lasted_s > 0, lasted_s, np.nan)
     axes.stairs(power_w, np.append(0, ends_s), baseline=None, color=COLOURS[0], linewidth=1.2)
-    axes.set(xlabel=f"Time, {clock(run.summary)} (s)", ylabel="Power, all clients")
+    axes.set(xlabel=f"Time, {clock(run.summary)}", ylabel="Power, all clients")
+    in_units(axes.xaxis, "s")
     axes.set(xlim=(0, None), ylim=(0, 1.1 * np.nanmax(power_w)))
     in_units(axes.yaxis, "W")
     source = "modelled" if run.summary["energy_source"] == "modelled" else "measured and modelled"
@@ -121,7 +122,8 @@ def power_traces(run: Run) -> Plot | None:
         at_s = edges_s[np.unique(cell[throttled] % steps)]
         edge = {"transform": panels[0].get_xaxis_transform(), "clip_on": False}
         panels[0].plot(at_s, np.ones(len(at_s)), "k|", label="throttled", **edge)
-    panels[-1].set_xlabel(f"Time, {clock(run.summary)} (s)")
+    panels[-1].set_xlabel(f"Time, {clock(run.summary)}")
+    in_units(panels[-1].xaxis, "s")
     legend_above(panels[0])
     caption = (
         f"What the clients reported, as means over {edges_s[1] - edges_s[0]:.2g} s. "

@@ -39,7 +39,9 @@ def describe_comparison(page: Page, comparison: Comparison, timeline_round: int 
     page.table("runs", _runs_table(comparison), "Only completed runs have figures.")
     if run := next((run for run in comparison.runs if run.rounds), None):
         page.heading(f"One run in detail: {run.folder.name}")
-        page.paragraph("The plots below are of this run alone. Any run has a page of its own:")
+        page.paragraph(
+            "Its plots, from here to the end, are of this run alone. Any run has a page of its own:"
+        )
         page.code(shlex.join(["mflctl", "report", str(run.folder)]))
         plot_rounds(page, run, timeline_round)
     if comparison.runs:
@@ -100,7 +102,7 @@ def _accuracy(page: Page, comparison: Comparison) -> None:
             panel = panels.setdefault(planned.variant_label if split else "", {})
             panel[name if _completed(own) else f"{name} (unfinished)"] = runs
     for number, (variant, groups) in enumerate(panels.items(), 1):
-        bands = " Bands are 95% intervals of the mean, as far as all of a group's runs went."
+        bands = " Means and 95% intervals, as far as all of a group's runs went."
         bands *= any(len(runs) > 1 for runs in groups.values())
         plots = [
             Plot(

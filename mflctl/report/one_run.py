@@ -18,6 +18,8 @@ from mflctl.report.page import Page
 from mflctl.report.tables import Column, Table, save_table
 from mflctl.runs import Run
 
+_NOTES_IN_VIEW = 5
+
 joules = partial(with_prefix, unit="J")
 seconds = partial(with_prefix, unit="s")
 
@@ -26,17 +28,18 @@ def describe_run(page: Page, run: Run, timeline_round: int | None) -> None:
     topics = facts(run.summary)
     if run.summary["status"] == "running":
         page.notice(
-            f"This run had not ended: the page shows {counted(len(run.rounds), 'round')}. "
-            "Run mflctl report again to bring it up to date."
+            f"This run had not ended: the plots show {counted(len(run.rounds), 'round')}, and the "
+            "totals may lag a little. Run mflctl report again to bring the page up to date."
         )
     elif run.summary["status"] != "completed":
         page.notice(f"This run {'was ' * (run.summary['status'] != 'failed')}{topics['Run'][0]}")
     for warning in topics.pop("Warning", []):
         page.notice(warning)
-    page.definitions(topics)
-    if notes := run.summary["notes"]:
-        with page.folded(counted(len(notes), "note") + " from the run"):
-            page.code("\n".join(notes))
+    notes = run.summary["notes"]
+    page.definitions(topics | {"Notes": notes[:_NOTES_IN_VIEW]})
+    if more := notes[_NOTES_IN_VIEW:]:
+        with page.folded(counted(len(more), "more note")):
+            page.code("\n".join(more))
     if run.rounds:
         page.plots("Accuracy", *_accuracy_plots(run))
         plot_rounds(page, run, timeline_round)

@@ -75,10 +75,11 @@ class Page:
             return f"<tr>{''.join(tags)}</tr>"
 
         self._body += [
-            '<figure class="table"><div tabindex="0"><table>',
+            f'<figure class="table"><figcaption>{_named(name, caption)}</figcaption>',
+            '<div tabindex="0"><table>',
             f"<thead>{row('th', [column.title for column in table.columns])}</thead><tbody>",
             *(row("td", table.shown(cells)) for cells in table.rows[:_MOST_ROWS]),
-            f"</tbody></table></div><figcaption>{_named(name, caption)}</figcaption></figure>",
+            "</tbody></table></div></figure>",
         ]
 
     def write(self, path: Path) -> None:

@@ -1,10 +1,13 @@
 """Where the clients stand, and how the band was shared among them."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Rectangle
+from numpy.typing import NDArray
 
 from mflctl.display.text import shortened
 from mflctl.report.columns import Grants, bins
@@ -68,9 +71,7 @@ def cell_map(run: Run, grants: Grants) -> Plot | None:
         )
         handles.append(Line2D([], [], marker=shape, label=label(str(kind)), **outline))
     if len(placed) <= MOST_NAMED // 2:
-        for index, x, y in zip(placed, x_m, y_m, strict=True):
-            name = shortened(fleet[index]["client"].removeprefix("client-"), 12)
-            axes.annotate(name, (x, y), (0, 5), textcoords="offset points", size=6, ha="center")
+        _name_points(axes, x_m + 1j * y_m, [fleet[index]["client"] for index in placed])
     radio = run.experiment.get("radio", {})
     if radius_m := radio.get("cell_radius_m"):
         square = Rectangle((-radius_m, -radius_m), 2 * radius_m, 2 * radius_m)
@@ -83,6 +84,22 @@ def cell_map(run: Run, grants: Grants) -> Plot | None:
     legend_above(axes, handles)
     caption = "The cell at the start. A client's shape shows the modalities it holds."
     return Plot("cell-map", figure_of(axes), caption)
+
+
+def _name_points(axes: Axes, points: NDArray[Any], names: list[str]) -> None:
+    """Write each name on the side that faces away from its nearest neighbour."""
+    for point, name in zip(points, names, strict=True):
+        away = point - np.append(points[points != point], 0)
+        angle = np.angle(away[np.argmin(abs(away))])
+        axes.annotate(
+            shortened(name.removeprefix("client-"), 12),
+            (point.real, point.imag),
+            (5 * np.cos(angle), 8 * np.sin(angle)),
+            textcoords="offset points",
+            size=6,
+            ha=("right", "center", "left")[round(np.cos(angle)) + 1],
+            va="center",
+        )
 
 
 def band_split(run: Run, grants: Grants) -> Plot | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mfl_base.errors import InputError
 from mflctl.comparison.results import PLAN, Comparison, load_comparison
+from mflctl.display.facts import is_virtual
 from mflctl.report.grouping import as_comparison
 from mflctl.runs import Run, load_run
 
@@ -16,8 +17,7 @@ def write_report(
 ) -> Path:
     """Write the page, with its plots and tables beside it, and return the page's path."""
     subject = _subject(folders)
-    runs = [subject] if isinstance(subject, Run) else subject.runs
-    rounds = next((len(run.rounds) for run in runs if run.rounds), 0)
+    rounds = next((len(run.rounds) for run in _runs(subject) if run.rounds), 0)
     if timeline_round is not None and not 1 <= timeline_round <= rounds:
         raise InputError(f"--round {timeline_round}: the run has finished {rounds} rounds.")
     out = out or (subject.folder / "report" if len(folders) == 1 else Path("mflctl-report"))
@@ -45,6 +45,16 @@ def write_report(
     return path
 
 
+def is_measuring(folders: Sequence[Path]) -> bool:
+    """Tell whether one of the runs is taking wall-clock times, which our work could disturb."""
+    summaries = (run.summary for run in _runs(_subject(folders)))
+    return any(each["status"] == "running" and not is_virtual(each) for each in summaries)
+
+
+def _runs(subject: Run | Comparison) -> list[Run]:
+    return [subject] if isinstance(subject, Run) else subject.runs
+
+
 def _subject(folders: Sequence[Path]) -> Run | Comparison:
     opened = [
         load_comparison(folder) if (folder / PLAN).is_file() else load_run(folder)
@@ -52,11 +62,7 @@ def _subject(folders: Sequence[Path]) -> Run | Comparison:
     ]
     if len(opened) == 1:
         return opened[0]
-    runs = {
-        run.folder.resolve(): run
-        for each in opened
-        for run in ([each] if isinstance(each, Run) else each.runs)
-    }
+    runs = {run.folder.resolve(): run for each in opened for run in _runs(each)}
     if not runs:
         raise InputError("No run of these comparisons has started. Try again when one has.")
     return as_comparison(list(runs.values()))

@@ -16,7 +16,7 @@ from mflctl.report.columns import Grants
 from mflctl.report.curves import mean_curve
 from mflctl.report.grouping import as_comparison
 from mflctl.report.tables import Column, Table, latex
-from mflctl.report.write import write_report
+from mflctl.report.write import is_measuring, write_report
 from mflctl.runs import load_run
 from tests.mflctl.made_up_runs import made_up_run, write_rows
 from tests.support import mflctl, rows
@@ -128,13 +128,35 @@ def test_chromium_shows_the_pages_without_a_request_or_an_error(ten, tmp_path, s
         browser.close()
 
 
+def test_from_init_through_a_real_run_to_its_page(tmp_path, svg_only):
+    mflctl("init", cwd=tmp_path)
+    flags = ["--rounds", 3, "--set", "tensorboard=true", "--out", "run"]
+    done = mflctl("simulate", "experiment.toml", *flags, cwd=tmp_path)
+    run = load_run(tmp_path / "run")
+    fused = f"{run.summary['accuracy']['fused']:.1%}"
+    assert f"Round 3/3, accuracy {fused}" in done.stderr
+    assert [done.stderr.count(note) for note in run.summary["notes"]] == [1]
+    assert f"{fused} fused" in done.stdout
+    assert "in virtual time" in done.stdout
+    assert any((run.folder / "tensorboard").iterdir())
+    page = write_report([run.folder])
+    assert set(plots(page)) == PLOTS - {"power-traces", "achieved-rate"}
+    assert f"mflctl simulate {run.folder / 'experiment.toml'}" in page.read_text()
+
+
 def test_a_running_run_shows_the_rounds_that_are_whole(tmp_path, svg_only):
     folder = made_up_run(tmp_path / "run", rounds=6, status="running")
     lines = (folder / "rounds.jsonl").read_text().splitlines(keepends=True)
     (folder / "rounds.jsonl").write_text(lines[0] + lines[1][:20])
     page = write_report([folder], tmp_path / "page.html")
-    assert "had not ended: the page shows 1 round." in page.read_text()
+    assert "had not ended: the plots show 1 round," in page.read_text()
     assert len(table(tmp_path / "page-files" / "rounds.csv")) == 1
+
+
+def test_the_command_gives_way_only_to_a_run_that_is_measuring(tmp_path):
+    assert is_measuring([made_up_run(tmp_path / "a", status="running")])
+    assert not is_measuring([made_up_run(tmp_path / "b")])
+    assert not is_measuring([made_up_run(tmp_path / "c", status="running", backend="simulated")])
 
 
 def test_a_run_that_failed_at_once_says_why(tmp_path, svg_only):
