@@ -42,7 +42,9 @@ def facts(summary: Summary) -> dict[str, list[str]]:
 
 def _status(summary: Summary) -> list[str]:
     status = "still running" if summary["status"] == "running" else summary["status"]
-    reason = f": {summary['reason']}" if summary["reason"] else ""
+    lines = (summary["reason"] or "").strip().splitlines()
+    ends = [lines[0], "...", lines[-1]] if len(lines) > 2 else lines  # Of a traceback.
+    reason = f": {' '.join(ends)}" if ends else ""
     broker = f", broker {summary['broker']}" if summary["broker"] else ""
     return [
         f"{status} after {counted(summary['rounds'], 'round')}{reason}",

@@ -33,6 +33,8 @@ def describe_run(page: Page, run: Run, timeline_round: int | None) -> None:
         )
     elif run.summary["status"] != "completed":
         page.notice(f"This run {'was ' * (run.summary['status'] != 'failed')}{topics['Run'][0]}")
+    if "\n" in (reason := run.summary["reason"] or ""):
+        page.code(reason)
     for warning in topics.pop("Warning", []):
         page.notice(warning)
     notes = run.summary["notes"]

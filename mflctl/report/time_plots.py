@@ -32,6 +32,7 @@ _PHASES = ("download", "compute", "uplink")
 _MISSES = {"late": "x", "lost": "o", "rejected": "s"}
 _DEADLINE: Style = {"color": "#b00020", "linestyle": "--", "linewidth": 1.0, "label": "deadline"}
 _ROUNDS_IN_TIMELINE = 3
+_ROUNDING_S = 1e-9
 _MOST_POINTS = 5000
 
 
@@ -85,14 +86,17 @@ def timeline(run: Run, grants: Grants, first_round: int | None) -> Plot | None:
     in_units(panels[0].xaxis, "s", most_ticks=max(8 // len(in_view), 3))
     figure.supxlabel(f"Time since the round began, {clock(run.summary)}", size="medium")
     legend_above(panels[0])
-    return Plot("timeline", figure, "What each client did. Choose other rounds with --round.")
+    return Plot("timeline", figure, "What each client did. Choose the rounds with --round.")
 
 
 def _draw_work(axes: Axes, grants: Grants, shown: Indices, row: Indices, round_s: float) -> None:
     many = len(shown) > 2 * MOST_NAMED
     half, end_s = 0.5 if many else 0.36, np.zeros(len(shown))
-    for index, phase in enumerate(_PHASES):
-        begin_s, end_s = end_s, end_s + np.nan_to_num(grants[f"{phase}_s"][shown])
+    spans_s = {phase: np.nan_to_num(grants[f"{phase}_s"][shown]) for phase in _PHASES}
+    other_s = grants["latency_s"][shown] - sum(spans_s.values())
+    spans_s["other"] = np.where(other_s > _ROUNDING_S, other_s, 0)
+    for index, (phase, span_s) in enumerate(spans_s.items()):
+        begin_s, end_s = end_s, end_s + span_s
         x = np.array([begin_s, end_s, end_s, begin_s])
         y = np.array([row - half, row - half, row + half, row + half])
         if len(boxes := np.array([x, y]).T[end_s > begin_s]):

@@ -184,9 +184,11 @@ def test_the_final_table_of_a_simulated_and_of_a_failed_run(tmp_path, capsys):
     text = final_table(capsys, simulated)
     assert "in virtual time" in text
     assert "no deadline" in text
-    failed = made_up_run(tmp_path / "b", rounds=0, status="failed", reason="No client joined.")
+    failed = made_up_run(
+        tmp_path / "b", rounds=0, status="failed", reason="Oh:\n a\n b\nKeyError\n"
+    )
     text = final_table(capsys, failed)
-    assert "failed after 0 rounds: No client joined." in text
+    assert "failed after 0 rounds: Oh: ... KeyError" in text
     assert "Energy" not in text
 
 

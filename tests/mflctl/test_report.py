@@ -160,9 +160,12 @@ def test_the_command_gives_way_only_to_a_run_that_is_measuring(tmp_path):
 
 
 def test_a_run_that_failed_at_once_says_why(tmp_path, svg_only):
-    folder = made_up_run(tmp_path / "run", rounds=0, status="failed", reason="Nobody joined.")
+    folder = made_up_run(
+        tmp_path / "run", rounds=0, status="failed", reason="Oh:\n <module>\nKeyError"
+    )
     page = write_report([folder])
-    assert "This run failed after 0 rounds: Nobody joined." in page.read_text()
+    assert "This run failed after 0 rounds: Oh: ... KeyError" in page.read_text()
+    assert "<pre>Oh:\n &lt;module&gt;\nKeyError</pre>" in page.read_text()
     assert set(plots(page)) == {"cell-map"}
 
 
