@@ -3,6 +3,7 @@
 import io
 import json
 import warnings
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import torch
@@ -83,7 +84,8 @@ def _trained(blueprint: Blueprint, path: Path) -> dict[str, Submodel]:
 def _program(model: FusedModel, examples: dict[str, Tensor]) -> torch.export.ExportedProgram:
     sizes = {name: {0: torch.export.Dim.DYNAMIC} for name in examples}
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # When tracing fails, torch prints all of the graph that it had so far.
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             program = torch.export.export(model, (examples,), dynamic_shapes=(sizes,))
     except Exception as error:
         raise RunError(
