@@ -148,9 +148,7 @@ def measure(clients: int, band_hz: float, instances: int) -> tuple[Floats, Float
 
 
 def main() -> None:
-    print(
-        "| Clients | Band | Instances | Gap to | Policy | Median time | Optimal | Mean gap | Worst |"
-    )
+    print("| Clients | Band | Instances | Gap to | Policy | Median | Optimal | Mean gap | Worst |")
     print("|---:|---:|---:|---|---|---:|---:|---:|---:|")
     medians_s = {}
     for clients, band_hz, instances in ROWS:

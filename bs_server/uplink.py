@@ -40,7 +40,7 @@ class Uplink:
         """Return the least power that carries a rate, or infinity where none does."""
         with np.errstate(all="ignore"):
             snr = np.expm1(np.multiply(rate_bps, LN2) / bandwidth_hz)
-            power_w = snr * self.noise_w(bandwidth_hz) / gain
+            power_w = np.divide(snr * self.noise_w(bandwidth_hz), gain)
         return np.where(np.isnan(power_w), np.inf, power_w)
 
     def noise_w(self, bandwidth_hz: ArrayLike) -> Floats:

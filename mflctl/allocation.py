@@ -11,10 +11,10 @@ from bs_server.policies.bound import Bound
 from bs_server.policies.demand import Indices
 from bs_server.policies.nominal import nominal_view
 from bs_server.policies.registry import policy_class
-from bs_server.policies.seam import State, View
+from bs_server.policies.seam import Grant, State, View
 from bs_server.policies.settings import PolicySettings
 from bs_server.uplink import Floats, Uplink
-from mfl_base.errors import InputError, unknown
+from mfl_base.errors import InputError, RunError, unknown
 from mfl_base.settings import Section, tidy_key, validated
 from mfl_base.streams import stream
 from mfl_base.units import Hertz, Joules, Seconds, Watts, WattsPerHertz
@@ -218,6 +218,31 @@ def _parsed(given: Any, source: str) -> JcsbaRound | GreedyRound:
     return problem
 
 
+def _columns(view: View, granted: Iterable[Grant], policy: str) -> tuple[Indices, Floats, Floats]:
+    """Return the clients in order, their bandwidths and their powers, if they are allowed."""
+    granted = sorted(granted, key=lambda grant: grant.client)
+    chosen = np.array([grant.client for grant in granted], np.intp)
+    hertz = np.array([grant.bandwidth_hz for grant in granted])
+    power_w = np.array([grant.power_w or view.max_power_w for grant in granted])
+    if not (
+        len(np.intersect1d(chosen, np.arange(len(view.gain)))) == len(chosen)
+        and hertz.sum() <= view.bandwidth_hz * (1 + 1e-9)
+        and ((hertz > 0) & (power_w > 0) & (power_w <= view.max_power_w * (1 + 1e-9))).all()
+    ):
+        raise RunError(
+            f"Policy '{policy}' must grant known clients once each, within the band and the power."
+        )
+    for grant in granted:
+        sent = view.holds[grant.client].sum() if grant.modalities is None else len(grant.modalities)
+        terms = grant.clock, grant.work, grant.bits_per_weight or 32, sent
+        if terms != (1, 1, 32, view.holds[grant.client].sum()):
+            raise InputError(
+                f"Policy '{policy}' changes what clients train or send, which this problem's "
+                "objective does not cover. Try it with mflctl simulate."
+            )
+    return chosen, hertz, power_w
+
+
 def allocate(
     given: Any, policy: str | None = None, seed: int = 0, source: str = "problem"
 ) -> dict[str, Any]:
@@ -233,19 +258,7 @@ def allocate(
     view, state, knobs = problem.pose()
     settings = PolicySettings(name=name, exact_subsets=EXACT_SUBSETS, **knobs)
     granted = chooser(settings).decide(view, state, stream(seed, "policy")).grants
-    granted = sorted(granted, key=lambda grant: grant.client)
-    if any(
-        (grant.clock, grant.work, grant.bits_per_weight or 32) != (1, 1, 32)
-        or (grant.modalities and len(grant.modalities) < view.holds[grant.client].sum())
-        for grant in granted
-    ):
-        raise InputError(
-            f"Policy '{name}' changes what clients train or send, which this problem's objective "
-            "does not cover. Try it with mflctl simulate."
-        )
-    chosen = np.array([grant.client for grant in granted], np.intp)
-    hertz = np.array([grant.bandwidth_hz for grant in granted])
-    power_w = np.array([grant.power_w or view.max_power_w for grant in granted])
+    chosen, hertz, power_w = _columns(view, granted, name)
     with np.errstate(invalid="ignore"):
         objective = problem.objective(view, chosen, hertz, power_w)
     ids = [problem.clients[client].id for client in chosen]

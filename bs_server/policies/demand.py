@@ -13,15 +13,23 @@ ROUNDING = 1e-12
 """Relative room for rounding, so that clients who fill the band exactly still fit."""
 
 
+def most_compute_j(view: View) -> Floats:
+    """[K] What a battery must hold for training and encoding, should they take the margin too."""
+    train_s, train_j = view.compute_s.sum(axis=1), view.compute_j.sum(axis=1)
+    extra_s = view.margin_s + view.encode_s.sum(axis=1) * (view.bits_per_weight < 32)
+    return np.asarray(train_j * (1 + extra_s / np.where(train_s > 0, train_s, np.inf)))
+
+
 def needed_bps(view: View) -> Floats:
     """[K] The least rate that meets the deadline and spares the battery; infinite if none does.
 
     Without a deadline any rate would do, and the best plan would crawl. Each client then
     needs the rate that an equal share of the band gives it.
     """
-    bits = view.upload_bits
-    battery_s = (view.battery_j * (1 - 1e-9) - view.compute_j.sum(axis=1)) / view.max_power_w
-    window_s = np.minimum(view.upload_window_s, battery_s)
+    bits, window_s = view.upload_bits, view.upload_window_s
+    if view.battery_j.min(initial=np.inf) < np.inf:
+        radio_j = view.battery_j * (1 - 1e-9) - most_compute_j(view)
+        window_s = np.minimum(window_s, radio_j / view.max_power_w)
     able = view.online & (window_s > 0) & (view.gain > 0) & (bits > 0)
     rate_bps: Floats = np.divide(bits, window_s, out=np.full(len(bits), np.inf), where=able)
     if view.deadline_s < np.inf:

@@ -7,6 +7,7 @@ from bs_server.policies.pricing import hertz_watts
 from bs_server.policies.problem import Problem, Schedule
 from bs_server.policies.seam import Decision, Policy, State, View
 from bs_server.policies.search import solve
+from bs_server.policies.settings import PolicySettings
 from bs_server.uplink import Floats
 
 
@@ -20,7 +21,7 @@ class Greedy(Policy):
         if self.settings.power == "iteration-17":
             power_w = _iteration_17_w(view)
         need_hz = least_hz(view, power_w)
-        per_hz = view.samples / need_hz - self.settings.cost_per_hz_w * power_w
+        per_hz = view.samples / need_hz - _cost_per_hz_w(view, self.settings) * power_w
         order = np.argsort(-per_hz, kind="stable")
         clients = np.sort(first_fit(order[per_hz[order] > 0], need_hz, view.bandwidth_hz))
         return Decision(grants(clients, need_hz[clients], power_w[clients]))
@@ -44,7 +45,7 @@ class MaxUtility(Policy):
         return solve(problem, self.settings.exact_subsets)
 
     def problem(self, view: View) -> Problem:
-        need_hz, cost = least_hz(view), self.settings.cost_per_hz_w
+        need_hz, cost = least_hz(view), _cost_per_hz_w(view, self.settings)
         able = np.flatnonzero(fits(need_hz, view.bandwidth_hz))
         return Problem(
             able,
@@ -63,6 +64,13 @@ class MaxClients(MaxUtility):
         need_hz = problem.curves.least_hz
         taken = first_fit(need_hz.argsort(kind="stable"), need_hz, problem.band_hz)
         return problem.best_of(np.isin(np.arange(len(need_hz)), taken)[None])
+
+
+def _cost_per_hz_w(view: View, settings: PolicySettings) -> float:
+    """Return τ. Unless it is set, the whole band at full power costs a mean client's samples."""
+    if settings.cost_per_hz_w is not None:
+        return settings.cost_per_hz_w
+    return float(view.samples.mean()) / (view.bandwidth_hz * view.max_power_w)
 
 
 def _iteration_17_w(view: View) -> Floats:

@@ -30,8 +30,11 @@ class PolicySettings(Section):
     drop_probability: Fraction = Field(
         0.5, ge=0, le=1, description="dropout: how often a multimodal client leaves a modality out."
     )
-    cost_per_hz_w: float = Field(
-        0.01, ge=0, le=1e12, description="greedy, max-utility: samples forgone per Hz·W (τ)."
+    cost_per_hz_w: float | None = Field(
+        None,
+        ge=0,
+        le=1e12,
+        description="greedy, max-utility: samples forgone per Hz·W (τ); unset, scaled to the cell.",
     )
     power: Literal["max", "iteration-17"] = Field(
         "max", description="greedy: send at the limit, or by the paper's iteration in milliwatts."

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from mfl_base.errors import InputError
+from mfl_base.errors import InputError, RunError
 from mflctl.allocation import MAX_CLIENTS, allocate
 from tests.policies.reference import brute_force, checked_objective, greedy_problem, jcsba_problem
 from tests.support import mflctl, shared
@@ -74,6 +74,20 @@ def test_a_baseline_is_told_apart_by_its_late_grants():
     assert "late" not in allocate(problem, "max-clients")
     with pytest.raises(InputError, match="needs gradient statistics"):
         allocate(problem, "jcsba")
+
+
+def test_a_decision_outside_the_problem_is_refused(tmp_path):
+    problem, path = jcsba_problem(np.random.default_rng(0), 20), tmp_path / "mine.py"
+    path.write_text(
+        "from bs_server.policies.seam import Decision, Grant, Policy\n"
+        "class Mine(Policy):\n"
+        "    def decide(self, view, state, rng):\n"
+        "        return Decision([Grant(0, 2 * view.bandwidth_hz)])\n"
+    )
+    with pytest.raises(RunError, match="within the band"):
+        allocate(problem, f"{path}:Mine")
+    with pytest.raises(InputError, match="changes what clients train"):
+        allocate(problem | {"total_bandwidth_hz": "1 GHz"}, "dropout")
 
 
 def test_the_command_reads_units_in_any_letter_case_and_refuses_a_list(tmp_path):

@@ -23,7 +23,7 @@ CELLS = {
     "half offline": {"online": ODD},
     "zero gains": {"gain": ODD * 1e-10},
     "a modality nobody holds": {"holds": np.tile([True, False], (10, 1))},
-    "low batteries": {"battery_j": np.linspace(0, 0.022, 10)},
+    "low batteries": {"battery_j": np.linspace(0, 0.03, 10)},
     "nothing heard yet": BLANK,
     "no deadline": {"deadline_s": np.inf},
     "no energy budget": {"energy_budget_j": np.inf},
@@ -38,8 +38,8 @@ def test_decisions_are_legal_and_repeatable(name, law):
     for label, fields in CELLS.items():
         view, state = cell(law=law, **fields), {}
         for _ in range(2):
-            decision = decide(name, view, state, cost_per_hz_w=1e-4)
-            assert decision == decide(name, view, state, cost_per_hz_w=1e-4), label
+            decision = decide(name, view, state)
+            assert decision == decide(name, view, state), label
             state = json.loads(json.dumps(decision.state, allow_nan=False))
             clients, hertz, watts, seconds = columns(view, decision)
             assert len(set(clients)) == len(clients) and view.online[clients].all(), label
@@ -47,7 +47,8 @@ def test_decisions_are_legal_and_repeatable(name, law):
             assert (watts <= view.max_power_w).all(), label
             if name in PLANNERS:
                 assert (seconds <= view.upload_window_s[clients] * (1 + 1e-9)).all(), label
-                energy_j = view.compute_j[clients].sum(axis=1) + watts * seconds
+                busy_s = view.compute_s[clients].sum(axis=1) + view.margin_s[clients]
+                energy_j = busy_s * 0.008 / 0.003 + watts * seconds
                 assert (energy_j <= view.battery_j[clients]).all(), label
             if name in PLANNERS - {"jcsba-immune"}:
                 assert bool(len(clients)) != label.startswith("hopeless"), label
