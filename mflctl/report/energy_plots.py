@@ -42,13 +42,13 @@ def energy_parts_j(clients: Sequence[ClientTotals]) -> dict[str, Floats]:
 
 def bars(names: Sequence[str], layers: Mapping[str, Floats]) -> Axes:
     """Draw a row of stacked bars for each name."""
-    axes = new_axes(PAGE_IN, rows_height_in(len(names)))
+    axes = new_axes(PAGE_IN, rows_height_in(len(names), most_named=len(names)))
     end = np.zeros(len(names))
     for index, (name, values) in enumerate(layers.items()):
         if values.any():
             axes.barh(range(1, len(names) + 1), values, 0.72, end, label=name, **fill_style(index))
             end = end + values
-    name_rows(axes, names, "in order")
+    name_rows(axes, names)
     axes.set_xlim(0, 1.03 * end.max() or 1)
     return axes
 

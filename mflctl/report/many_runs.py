@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from mfl_base.tables import write_table
 from mflctl.comparison import wording
 from mflctl.comparison.results import Comparison
 from mflctl.display.text import percent
@@ -30,6 +29,13 @@ def describe_comparison(page: Page, comparison: Comparison, timeline_round: int 
             f"{waiting} of {len(comparison.run_table)} runs had not ended. "
             "Run mflctl report again to bring the page up to date."
         )
+    page.definitions(
+        {
+            key.capitalize(): [", ".join(values)]
+            for key in ("task", "clients", "rounds", "backend")
+            if (values := dict.fromkeys(str(run.summary[key]) for run in comparison.runs))
+        }
+    )
     _means(page, comparison)
     _accuracy(page, comparison)
     done = {name: runs for name, own in comparison.groups.items() if (runs := _completed(own))}
@@ -65,28 +71,36 @@ def _means(page: Page, comparison: Comparison) -> None:
     known = [key for key in comparison.metrics if any(row[key] for row in comparison.table)]
     accuracies = [key for key in known if key.startswith("accuracy_")]
     costs = [key for key in known if key not in accuracies]
-    labels = 1 + len(comparison.plan.runs[0].variant)
     against = " or ".join(dict.fromkeys(row["against"] for row in comparison.table))
     for difference in (False, True):
         for name, metrics in {"accuracy": accuracies, "costs": costs}.items():
-            header, *rows = wording.means(comparison, metrics, difference)
-            if metrics and rows:
-                columns = [
-                    Column(title, title, None if index < labels else str)
-                    for index, title in enumerate(header)
-                ]
-                table = Table(columns, [dict(zip(header, row, strict=True)) for row in rows])
+            if metrics and (table := _means_table(comparison, metrics, difference)).rows:
                 paired = f" minus that of {against}, paired by seed" * difference
                 caption = f"{'Final accuracy' if metrics is accuracies else 'Cost'}{paired}."
                 page.table(f"{name}{'-differences' * difference}", table, caption)
-    exact = [list(row.values()) for row in comparison.table]
-    write_table(page.files / "means.csv", list(comparison.table[0]), exact)
     notes = wording.notes(comparison)
     if len({len(runs) for runs in comparison.groups.values()}) > 1:
         notes.append("The rows rest on different numbers of runs.")
     if differing := differing_settings(comparison.runs):
         notes.append(f"Beside policy and seed, the runs differ in {', '.join(differing)}.")
-    page.paragraph(" ".join([*notes, "means.csv has these figures unrounded."]))
+    page.paragraph(" ".join(notes))
+
+
+def _means_table(comparison: Comparison, metrics: Sequence[str], difference: bool) -> Table:
+    header, *texts = wording.means(comparison, metrics, difference)
+    exact = [row for row in comparison.table if not difference or row["policy"] != row["against"]]
+    labels = ["policy", *comparison.plan.runs[0].variant]
+    columns = [
+        Column(f"text {index}", title, None if index < len(labels) else str)
+        for index, title in enumerate(header)
+    ]
+    rows = [
+        row | {column.key: cell for column, cell in zip(columns, cells, strict=True)}
+        for row, cells in zip(exact, texts, strict=True)
+    ]
+    figures = [metric + "_diff" * difference + part for metric in metrics for part in ("", "_ci")]
+    counts = ["completed", "energy_source", "target_accuracy", "reached_target"]
+    return Table(columns, rows, [*labels, *figures, *counts])
 
 
 def _accuracy(page: Page, comparison: Comparison) -> None:
@@ -147,7 +161,6 @@ def _clients(runs: Sequence[Run]) -> list[Any]:
 
 def _runs_table(comparison: Comparison) -> Table:
     columns = [
-        Column("folder", "Folder"),
         Column("policy", "Policy"),
         *(Column(key, key) for key in comparison.plan.runs[0].variant),
         Column("seed", "Seed", str),
@@ -157,5 +170,6 @@ def _runs_table(comparison: Comparison) -> Table:
         Column("energy_j", "Energy", joules),
         Column("energy_source", "Source"),
         Column("arrived_share", "In time", percent),
+        Column("folder", "Folder"),
     ]
     return Table(columns, comparison.run_table)

@@ -35,15 +35,15 @@ def stack(axes: Axes, edges: Floats, layers: Mapping[str, Floats]) -> None:
     in_whole_numbers(axes.xaxis)
 
 
-def rows_height_in(count: int) -> float:
-    return 0.8 + 0.15 * count if count <= MOST_NAMED else 3.0
+def rows_height_in(count: int, most_named: int = MOST_NAMED) -> float:
+    return 0.8 + 0.15 * count if count <= most_named else 3.0
 
 
-def name_rows(axes: Axes, names: Sequence[str], order: str) -> None:
-    """Label rows 1, 2, ... from the top: with clients' names, or by `order` if they are many."""
+def name_rows(axes: Axes, names: Sequence[str], order: str | None = None) -> None:
+    """Label rows 1, 2, ... from the top: by name or, for many clients, by their `order`."""
     axes.set_ylim(len(names) + 0.5, 0.5)
     axes.grid(axis="y", visible=False)
-    if len(names) <= MOST_NAMED:
-        axes.set_yticks(range(1, len(names) + 1), [shortened(name, 40) for name in names])
+    if order is None or len(names) <= MOST_NAMED:
+        axes.set_yticks(range(1, len(names) + 1), [shortened(name, 48) for name in names])
     else:
         axes.set_ylabel(f"Clients, {order}")

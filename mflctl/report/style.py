@@ -57,7 +57,8 @@ _STYLE = {
     "legend.frameon": False,
     "legend.columnspacing": 1.2,
     "legend.handlelength": 2.4,
-    "savefig.dpi": 300,
+    "figure.dpi": 300,
+    "text.hinting": "none",  # Or the layout leaves too little room for text in PDF and SVG.
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "svg.fonttype": "none",
     "svg.hashsalt": "mflctl",

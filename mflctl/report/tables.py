@@ -42,6 +42,8 @@ class Column(NamedTuple):
 class Table(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Mapping[str, Any]]
+    csv_keys: Sequence[str] = ()
+    """The keys for CSV, where the columns hold text made from several numbers."""
 
     def shown(self, row: Mapping[str, Any]) -> list[str]:
         return [
@@ -53,7 +55,7 @@ class Table(NamedTuple):
 def save_table(table: Table, folder: Path, name: str) -> None:
     """Write NAME.csv and NAME.tex into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    keys = [column.key for column in table.columns]
+    keys = table.csv_keys or [column.key for column in table.columns]
     write_table(folder / f"{name}.csv", keys, [[row[key] for key in keys] for row in table.rows])
     write_whole(folder / f"{name}.tex", latex(table))
 

@@ -238,11 +238,25 @@ def test_a_comparison_that_is_under_way(tmp_path, svg_only):
     assert set(plots(page)) == PLOTS | {"energy", "uploads"}
     assert {"jcsba", "$mine_", "random (unfinished)"} <= set(plots(page)["accuracy-joules"])
     finals = [load_run(tmp_path / f"jcsba-{seed}").summary["accuracy"]["fused"] for seed in (0, 1)]
-    mean = table(page.with_name("means.csv"))[0]["accuracy_fused"]
+    mean = table(page.with_name("accuracy.csv"))[0]["accuracy_fused"]
     assert float(mean) == pytest.approx(np.mean(finals))
     assert (
         rf"jcsba & {100 * np.mean(finals):.1f} $\pm$" in page.with_name("accuracy.tex").read_text()
     )
+
+
+def test_many_groups_get_a_set_of_curves_for_each_variant(tmp_path, svg_only):
+    folders = [
+        made_up_run(tmp_path / f"{policy}{k}", 2, 2, policy=policy, settings={"k": k})
+        for policy in "abcd"
+        for k in (1, 2)
+    ]
+    page = write_report(folders, tmp_path / "out")
+    assert {*"abcd"} <= set(plots(page)["accuracy-rounds-2"])
+    differences = table(page.with_name("costs-differences.csv"))
+    assert [(row["policy"], float(row["energy_j_diff"])) for row in differences[:3]] == [
+        (policy, 0) for policy in "bcd"
+    ]
 
 
 def test_bad_input_names_the_cause(tmp_path):
