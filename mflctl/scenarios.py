@@ -1,5 +1,6 @@
 """The papers' constants, as settings that lie beneath the user's own."""
 
+from collections.abc import Mapping
 from typing import Any
 
 SCENARIOS: dict[str, dict[str, Any]] = {
@@ -22,6 +23,7 @@ SCENARIOS: dict[str, dict[str, Any]] = {
         "task.model": "greedy-paper",
         "training.clip_norm": 0,
         "training.learning_rate": 0.05,
+        "policy.cost_per_hz_w": 0.01,
         "radio.bandwidth_hz": "10 MHz",
         "radio.deadline_s": "1 s",
         "radio.max_power_w": "15 dBm",
@@ -33,3 +35,16 @@ SCENARIOS: dict[str, dict[str, Any]] = {
         "devices.min_clock": 1,
     },
 }
+
+
+def scenario_settings(own: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    """Return the scenario that a user's settings name, with what its paper sets for their data."""
+    scenario = str(own.get(("scenario",), "")).strip().lower()
+    task = own.get(("task", "name"))
+    is_even = str(own.get(("data", "partition"), "even")).strip().lower() == "even"
+    settings = dict(SCENARIOS.get(scenario, {}))
+    if (scenario, task) == ("greedy-paper", "mnist") and is_even and ("clients",) not in own:
+        settings["data.samples_per_client"] = [1500, 3500]
+    if (scenario, task) == ("jcsba-paper", "iemocap"):
+        settings["policy.v"] = 0.1
+    return settings
