@@ -22,11 +22,13 @@ BUILT_IN = {
 class Backend(ABC):
     """A supervisor calls `devices`, `start`, then `poll` until the station ends, then `down`.
 
-    `fetch`, `parts` and `down` also work in another process, from nothing but the site.
+    `parts` and `down` also work in another process, from nothing but the site.
     """
 
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.notes: list[str] = []
+        """What `poll` has to tell the user, oldest first. They also go into the summary."""
 
     @classmethod
     def obstacle(cls, experiment: "Experiment") -> str | None:
@@ -49,9 +51,6 @@ class Backend(ABC):
     def interrupt(self) -> None:
         """Send the base station SIGINT, if it has been started."""
 
-    def fetch(self) -> None:  # noqa: B027 - most backends write straight into the folder
-        """Bring the run folder up to date while no supervisor does."""
-
     @abstractmethod
     def parts(self) -> dict[str, str]:
         """Say in a few words how each part is doing, by name."""
@@ -61,10 +60,31 @@ class Backend(ABC):
         """Remove all that this run started, and nothing else. Safe to repeat, and at any time."""
 
 
+class LastingBackend(Backend):
+    """Its run goes on without the command once `start` has returned.
+
+    All but `devices` and `start` work from nothing but the site, so another supervisor can take
+    over. `down` fetches first, and raises `RunError` rather than lose results.
+    """
+
+    @abstractmethod
+    def preview(self, launch: "Launch") -> str:
+        """Show what `start` would create, less the secrets. It touches nothing, not even the site."""
+
+    @abstractmethod
+    def fetch(self) -> bool:
+        """Bring the run folder up to date, and say whether the run's parts are still there."""
+
+
 def backend_class(name: str) -> type[Backend]:
     module, _, attribute = BUILT_IN[name].partition(":")
     found: type[Backend] = getattr(importlib.import_module(module), attribute)
     return found
+
+
+def lasting_backend(site: Site) -> LastingBackend | None:
+    backend = backend_class(site.backend)(site) if site.backend in BUILT_IN else None
+    return backend if isinstance(backend, LastingBackend) else None
 
 
 def clear_away(site: Site) -> None:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from bs_server.settings import Study
 from deploy.broker.settings import BrokerSettings
 from deploy.docker.settings import DockerSettings
+from deploy.kubernetes.settings import KubernetesSettings
 from mfl_base.settings import Section
 from mfl_base.units import Fraction, Hertz, Watts
 
@@ -80,6 +81,9 @@ class Experiment(Study):
     broker: BrokerSettings = Field(default_factory=BrokerSettings, description="The MQTT broker.")
     docker: DockerSettings = Field(
         default_factory=DockerSettings, description="The Docker backend."
+    )
+    kubernetes: KubernetesSettings = Field(
+        default_factory=KubernetesSettings, description="The Kubernetes backend."
     )
 
     @property

@@ -7,7 +7,7 @@ import json
 import os
 import secrets
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -30,8 +30,15 @@ class Site:
         site = cls(secrets.token_hex(5), folder, backend, children.identity(os.getpid()))
         site.state_folder.parent.mkdir(parents=True, exist_ok=True)
         site.state_folder.mkdir(mode=0o700)
-        record = {"folder": str(folder), "backend": backend, "supervisor": site.supervisor}
-        write_whole(site.state_folder / _RECORD, json.dumps(record))
+        return site.taken_over()
+
+    def taken_over(self) -> Self:
+        """Record this process as the run's supervisor."""
+        site = replace(self, supervisor=children.identity(os.getpid()))
+        record = {"folder": str(site.folder), "backend": site.backend}
+        write_whole(
+            site.state_folder / _RECORD, json.dumps(record | {"supervisor": site.supervisor})
+        )
         return site
 
     @classmethod

@@ -58,8 +58,6 @@ class Client:
         self.dismissed = False
         self._greeting: Hello | Failure | None = None
         self._heard_s, self._pulse_s = now_s, math.inf
-        self._past_epochs: set[str] = set()
-        self._epoch = ""
         self._enter("")
 
     def introduce(self, profile: Profile, meter: MeterInfo | None = None) -> None:
@@ -102,7 +100,7 @@ class Client:
             raise RunError(f"The base station has been silent for {self._plan.orphan_s:g} s.")
 
     def receive(self, message: StationMessage, chunk: memoryview, now_s: float) -> None:
-        if message.run != self._plan.run_id or message.epoch in self._past_epochs:
+        if message.run != self._plan.run_id:
             return
         self._heard_s = now_s
         if message.epoch != self._epoch:
@@ -139,7 +137,6 @@ class Client:
 
     def _enter(self, epoch: str) -> None:
         """Forget all that an earlier base station said."""
-        self._past_epochs.add(self._epoch)
         self._epoch, self._admitted, self._beacon, self._round = epoch, False, 0, 0
         self._downloads, self._downloading = Downloads(self._layouts), False
         self._residuals: Weights = {}

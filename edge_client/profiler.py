@@ -14,8 +14,7 @@ from workloads.blueprint import Blueprint
 from workloads.learner import Learner
 from workloads.shard import Shard
 
-_MOST_SAMPLES = 256
-_WARM_UP_SAMPLES = 8
+_MOST_SAMPLES = 512
 
 
 def task_label(blueprint: Blueprint) -> str:
@@ -43,9 +42,10 @@ def measure(
 ) -> Profile:
     """Time each held modality alone, and return `known` with the speeds that were found."""
     times_s: dict[str, list[float]] = {modality: [] for modality in shard.modalities}
+    # The first pass over each shape of batch is several times slower than all later ones.
+    train_on(learner, shard, {modality: weights[modality] for modality in times_s}, _MOST_SAMPLES)
     for modality, taken_s in times_s.items():
         alone = {modality: weights[modality]}
-        train_on(learner, shard, alone, _WARM_UP_SAMPLES)
         for _ in range(repeats):
             started_s = clock_s()
             samples = train_on(learner, shard, alone, _MOST_SAMPLES)

@@ -81,28 +81,55 @@ class _Seat:
 
 
 def serve(hosted: list[Hosted]) -> None:
-    """Run until the base station dismisses the clients."""
-    loop = Loop()
-    seats = {seat.link: seat for seat in (_Seat(loop, each) for each in hosted)}
-    jobs: queue.SimpleQueue[tuple[_Seat, Job]] = queue.SimpleQueue()
-    results: deque[tuple[_Seat, Job, Result | str | None]] = deque()
+    """Run until the base station dismisses the clients.
 
-    def compute() -> None:
-        while True:
-            seat, job = jobs.get()
-            try:
-                results.append((seat, job, None if job.cancelled else seat.trainer.run(job)))
-            except BaseException:  # whatever a user's task raises, sys.exit() included
-                results.append((seat, job, traceback.format_exc()))
-            del job
-            loop.wake()
+    Jobs stay on the calling thread, since torch's caches are per thread and this one's are warm.
+    """
+    exchange = _Exchange(hosted)
+    threading.Thread(target=exchange.run, daemon=True).start()
+    while isinstance(task := exchange.jobs.get(), tuple):
+        exchange.finish(*task, _compute(*task))
+        del task
+    if task:
+        raise task
 
-    threading.Thread(target=compute, daemon=True).start()
-    wakes_s = dict.fromkeys(seats.values(), 0.0)
-    while wakes_s:
-        stirred = {seats[link] for link in loop.wait(min(wakes_s.values()))}
-        while results:
-            seat, job, result = results.popleft()
+
+def _compute(seat: _Seat, job: Job) -> Result | str | None:
+    try:
+        return None if job.cancelled else seat.trainer.run(job)
+    except (Exception, SystemExit):
+        return traceback.format_exc()
+
+
+class _Exchange:
+    """Keeps the connections answering, however long a job takes."""
+
+    def __init__(self, hosted: list[Hosted]) -> None:
+        self._loop = Loop()
+        self._seats = {seat.link: seat for seat in (_Seat(self._loop, each) for each in hosted)}
+        self._wakes_s = dict.fromkeys(self._seats.values(), 0.0)
+        self._results: deque[tuple[_Seat, Job, Result | str | None]] = deque()
+        self.jobs = queue.SimpleQueue[tuple[_Seat, Job] | Exception | None]()
+        """Ends with None, or with what went wrong."""
+
+    def finish(self, seat: _Seat, job: Job, result: Result | str | None) -> None:
+        self._results.append((seat, job, result))
+        self._loop.wake()
+
+    def run(self) -> None:
+        try:
+            while self._wakes_s:
+                self._step()
+        except Exception as error:
+            self.jobs.put(error)
+        else:
+            self.jobs.put(None)
+
+    def _step(self) -> None:
+        wakes_s = self._wakes_s
+        stirred = {self._seats[link] for link in self._loop.wait(min(wakes_s.values()))}
+        while self._results:
+            seat, job, result = self._results.popleft()
             if isinstance(result, str):
                 log.error("%s failed:\n%s", seat.name, result)
                 seat.client.fail(result, time.monotonic())
@@ -113,7 +140,7 @@ def serve(hosted: list[Hosted]) -> None:
         for seat in [seat for seat, at_s in wakes_s.items() if at_s <= now_s or seat in stirred]:
             seat.attend()
             while seat.client.jobs:
-                jobs.put((seat, seat.client.jobs.pop()))
+                self.jobs.put((seat, seat.client.jobs.pop()))
             wakes_s[seat] = 0.0 if seat.link.inbox else seat.client.wake_s
             if seat.client.dismissed:
                 log.info("%s: the run is over", seat.name)

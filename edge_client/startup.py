@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FIRST_OVERHEAD_S = 0.005
-_FIRST_MARGIN = 0.25
+_FIRST_MARGIN = 0.5
 """Of a round's computing, until reports show how steady the device is."""
 _ENCODE_S_PER_WEIGHT = 4e-9
 
@@ -53,7 +53,7 @@ def _host(
 ) -> Hosted:
     instance, device = secrets.token_hex(6), plan.device
     try:
-        shard, monitor = _shard(plan, bundle), _monitor(plan, meters)
+        shard, monitor = load_shard(plan, bundle), _monitor(plan, meters)
         profile = _profile(plan, learner, shard, weights)
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else traceback.format_exc()
@@ -71,7 +71,7 @@ def _host(
     return Hosted(client, Trainer(plan, learner, shard, partial(_above_idle_j, monitor)), instance)
 
 
-def _shard(plan: ClientPlan, bundle: Path) -> Shard:
+def load_shard(plan: ClientPlan, bundle: Path) -> Shard:
     if plan.device.data is None:
         return Shard.load(bundle / SHARD_FILE)
     from workloads.own_data import own_shard

@@ -90,13 +90,13 @@ def survey(
 
 
 def _survey_bundle(bundle: Path, seconds: float) -> None:
-    from edge_client.startup import _shard
+    from edge_client.startup import load_shard
 
     use_copied_code(bundle)
     plan = ClientPlan.model_validate_json((bundle / PLAN_FILE).read_bytes())
     learner, device = Learner(plan.blueprint, plan.training), plan.device
     meter = device.meter or MeterSettings()
-    profile = survey(learner, _shard(plan, bundle), meter, device.profile, seconds)
+    profile = survey(learner, load_shard(plan, bundle), meter, device.profile, seconds)
     print(profile.model_copy(update={"name": device.name}).model_dump_json())
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from bs_server import records
-from deploy.backend import BUILT_IN, backend_class, clear_away
+from deploy.backend import BUILT_IN, backend_class, clear_away, lasting_backend
 from deploy.site import Site
-from mfl_base.errors import InputError, unknown
+from mfl_base.errors import InputError, RunError, unknown
 from mflctl import run_folder
 from mflctl.display.text import aligned, percent, printable
 from mflctl.runs import load_run
@@ -35,8 +35,8 @@ def print_status(folder: Path | None, *, as_json: bool) -> None:
                 f"accuracy {percent(status['accuracy']['fused'])}, "
                 + printable(f"{status['policy']} on {status['backend']}")
             )
-        if status.get("reason"):
-            print("  " + printable(status["reason"].strip().splitlines()[-1]))
+        for text in filter(None, map(status.get, ("reason", "advice"))):
+            print("  " + printable(text.strip().splitlines()[-1]))
         parts = list(status["parts"].items())
         for line in aligned(parts[:_MOST_PARTS_SHOWN], "<<") if parts else ():
             print(f"  {line}")
@@ -58,7 +58,7 @@ def print_logs(folder: Path | None, name: str | None, *, follow: bool) -> None:
     if not logs:
         print(f"{folder} has no logs.", file=sys.stderr)
     while True:
-        going = follow and bool(Site.all(folder))
+        going = follow and _is_going(folder)
         for path in [logs[name]] if name else sorted((folder / records.LOGS).glob("*.log")):
             with path.open("rb") as file:
                 file.seek(offsets.get(path, 0))
@@ -102,14 +102,28 @@ def _mark_ended(folder: Path) -> None:
         run_folder.amend_summary(folder, status="interrupted")
 
 
-def _refresh(folder: Path) -> None:
+def _refresh(folder: Path) -> bool:
+    """Fetch a run that has outlived its command, and say whether there may still be one."""
     for site in Site.all(folder):
-        if site.backend in BUILT_IN and not site.supervised:
-            backend_class(site.backend)(site).fetch()
+        if not site.supervised and (backend := lasting_backend(site)):
+            try:
+                return backend.fetch()
+            except RunError as error:
+                print(printable(f"This is what was last fetched. {error}"), file=sys.stderr)
+                return True
+    return False
+
+
+def _is_going(folder: Path) -> bool:
+    return any(
+        site.supervised
+        or (lasting_backend(site) and run_folder.read_summary(folder)["status"] == "running")
+        for site in Site.all(folder)
+    )
 
 
 def _status(folder: Path) -> dict[str, Any]:
-    _refresh(folder)
+    lasts = _refresh(folder)
     sites, parts = Site.all(folder), {}
     for site in sites:
         parts |= backend_class(site.backend)(site).parts() if site.backend in BUILT_IN else {}
@@ -121,10 +135,11 @@ def _status(folder: Path) -> dict[str, Any]:
         }
     run = load_run(folder)
     status |= {**run.summary, "planned_rounds": run.experiment["rounds"]}
-    if status["status"] == "running" and not supervised:
+    if lasts:
+        status["advice"] = "Its parts are still up. `mflctl resume` follows; `mflctl down` removes."
+    elif status["status"] == "running" and not supervised:
         reason = "The command that started it is gone. `mflctl resume` goes on; `mflctl down` ends."
-        outlives = any(site.backend == "kubernetes" for site in sites)
-        status |= {"status": "running" if outlives else "interrupted", "reason": reason}
+        status |= {"status": "interrupted", "reason": reason}
     return status
 
 

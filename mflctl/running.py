@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from bs_server import records
-from deploy.backend import clear_away
+from deploy.backend import clear_away, lasting_backend
+from deploy.experiment import Experiment
 from deploy.site import Site
 from mfl_base.errors import InputError, RunError
 from mflctl import run_folder
 from mflctl.experiment_file import load_experiment
 from mflctl.runs import Run, load_run
-from mflctl.supervisor import SIMULATED, Supervisor, choose_backend
+from mflctl.supervisor import SIMULATED, Supervisor, choose_backend, plan_launch
 
 PathLike = str | os.PathLike[str]
 
@@ -76,8 +77,7 @@ def start(
 ) -> Run:
     """Carry a new run out, and return it however it ended. Flags that are None are not given."""
     started_s = time.monotonic() if started_s is None else started_s
-    given = {**(settings or {}), **{key: flag for key, flag in flags.items() if flag is not None}}
-    experiment = load_experiment(None if file is None else Path(file), given)
+    experiment = _experiment(file, flags, settings)
     if experiment.tensorboard:
         from mflctl.display.scalars import check_tensorboard
 
@@ -88,15 +88,37 @@ def start(
     return load_run(folder)
 
 
+def preview(
+    file: PathLike | None, flags: Mapping[str, Any], settings: Mapping[str, Any] | None
+) -> str:
+    """Return what a new run would create, and create nothing."""
+    experiment = _experiment(file, flags, settings)
+    name = experiment.deploy.backend
+    site = Site("preview", Path(), name, supervisor=(0, 0))
+    backend = lasting_backend(site)
+    if backend is None:
+        raise InputError("--dry-run prints a cluster's manifests. Add --backend kubernetes.")
+    return backend.preview(plan_launch(site, experiment, backend))
+
+
 def go_on(folder: Path, rounds: int | None, *, show: bool) -> Run:
     started_s, run = time.monotonic(), load_run(folder)
-    folder, done = folder.resolve(), len(run.rounds)
+    folder = folder.resolve()
     for site in Site.all(folder):
         if site.supervised:
             raise InputError(f"{folder} is still running. `mflctl down` stops it.")
+        lasting = lasting_backend(site)
+        is_there = lasting is not None and lasting.fetch()
+        run = load_run(folder)
+        _rounds_done(run, rounds)
+        unchanged = rounds in (None, run.experiment["rounds"])
+        if is_there and unchanged and run.summary["status"] in ("running", "completed"):
+            experiment = load_experiment(folder / records.EXPERIMENT)
+            Supervisor(experiment, folder, site.backend, started_s, show=show).run(site)
+            return load_run(folder)
         clear_away(site)
-    if rounds is not None and rounds < done:
-        raise InputError(f"This run has done {done} rounds already; --rounds cannot be fewer.")
+        run = load_run(folder)
+    done = _rounds_done(run, rounds)
     if run.summary["status"] == "completed" and (rounds or done) == done:
         return run
     backend = run.manifest["backend"]
@@ -108,6 +130,20 @@ def go_on(folder: Path, rounds: int | None, *, show: bool) -> Run:
     (folder / records.LOGS).mkdir(exist_ok=True)
     Supervisor(experiment, folder, backend, started_s, show=show).run()
     return load_run(folder)
+
+
+def _experiment(
+    file: PathLike | None, flags: Mapping[str, Any], settings: Mapping[str, Any] | None
+) -> Experiment:
+    given = {**(settings or {}), **{key: flag for key, flag in flags.items() if flag is not None}}
+    return load_experiment(None if file is None else Path(file), given)
+
+
+def _rounds_done(run: Run, wanted: int | None) -> int:
+    done = len(run.rounds)
+    if wanted is not None and wanted < done:
+        raise InputError(f"This run has done {done} rounds already; --rounds cannot be fewer.")
+    return done
 
 
 def _succeeded(run: Run) -> Run:

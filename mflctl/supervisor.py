@@ -2,20 +2,23 @@
 
 import contextlib
 import math
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bs_server import records
-from deploy.backend import Backend, backend_class
+from deploy.backend import Backend, LastingBackend, backend_class
 from deploy.experiment import Experiment
 from deploy.site import Site
 from mfl_base.errors import InputError, RunError
 from mfl_base.process import BAD_INPUT, DISK_FULL, DISK_FULL_REASON
 from mfl_base.signals import on_interrupt
 from mflctl import run_folder
+from mflctl.display.text import printable
 from mflctl.display.watch import watching
 from mflctl.experiment_file import save_experiment
 
@@ -48,6 +51,21 @@ def choose_backend(experiment: Experiment, *, show: bool) -> str:
     return name
 
 
+def plan_launch(site: Site, experiment: Experiment, backend: Backend | None) -> "Launch":
+    """Describe the fleet, and deal the data out to it."""
+    devices = backend.devices(experiment) if backend else None
+    from deploy.devices import virtual_devices
+    from deploy.launch import Launch
+    from workloads.prepare import prepare
+
+    if devices:
+        experiment = experiment.model_copy(update={"clients": len(devices)})
+    dealt = experiment.clients - sum(bool(device.data) for device in devices or ())
+    prepared = prepare(experiment.task, experiment.data, max(dealt, 1), experiment.seed)
+    devices = devices or virtual_devices(experiment, prepared.blueprint.modalities)
+    return Launch(site, experiment, prepared, devices)
+
+
 class Supervisor:
     def __init__(
         self, experiment: Experiment, folder: Path, backend: str, started_s: float, *, show: bool
@@ -58,59 +76,49 @@ class Supervisor:
             run_folder.read_summary(folder) if (folder / records.SUMMARY).exists() else None
         )
         self._launch_s = self._earlier["launch_s"] if self._earlier else None
-        self._limits_saved = self._begun = False
+        self._limits_saved = self._begun = self._took_over = self._lasts = self._fault = False
         self._look_s = -math.inf
 
-    def run(self) -> None:
-        """Return once the summary says how the run ended. Bad input raises instead."""
-        site = Site.create(self._folder, self._backend_name)
+    def run(self, going: Site | None = None) -> None:
+        """Return once the summary says how the run ended. Bad input raises instead.
+
+        `going` is the site of a lasting run, which is then followed instead of started.
+        """
+        site = going.taken_over() if going else Site.create(self._folder, self._backend_name)
+        self._begun = self._took_over = going is not None
         backend = None if site.backend == SIMULATED else backend_class(site.backend)(site)
         ending: dict[str, Any] = {"status": "failed"}
-        code = None
+        code, stays = None, False
         try:
             with on_interrupt(_raise_interrupt):
-                launch = self._prepare(site, backend)
+                launch = None if going else self._prepare(site, backend)
                 tensorboard = self._experiment.tensorboard
                 with watching(self._folder, show=self._show, tensorboard=tensorboard) as look:
-                    code = (
-                        self._deploy(backend, launch, look)
-                        if backend
-                        else self._simulate(launch, look)
-                    )
+                    if backend:
+                        code = self._deploy(backend, launch, look)
+                    else:
+                        assert launch is not None
+                        code = self._simulate(launch, look)
             ending = self._ending(code)
         except KeyboardInterrupt:
             ending = {"status": "interrupted", "reason": None}
             if not self._begun:
                 raise
         except (RunError, OSError) as error:
-            ending["reason"] = str(error)
+            ending["reason"], self._fault = str(error), True
+            if stays := self._lasts and isinstance(error, OSError):  # a fault of this machine
+                raise RunError(f"{error}. The run goes on; `mflctl resume` follows it.") from None
             if not self._begun:
                 raise
         finally:
-            with on_interrupt(lambda _: None):
-                if backend:
-                    backend.down()
-                try:
-                    if self._begun:
-                        self._finish(ending)
-                finally:
-                    site.remove()
+            if not stays:
+                self._clear_away(site, backend, ending)
         if code == BAD_INPUT:
             raise InputError(run_folder.read_summary(self._folder)["reason"])
 
     def _prepare(self, site: Site, backend: Backend | None) -> "Launch":
-        experiment = self._experiment
-        devices = backend.devices(experiment) if backend else None
-        from deploy.devices import virtual_devices
-        from deploy.launch import Launch
-        from workloads.prepare import prepare
-
-        if devices:
-            experiment = self._experiment = experiment.model_copy(update={"clients": len(devices)})
-        dealt = experiment.clients - sum(bool(device.data) for device in devices or ())
-        prepared = prepare(experiment.task, experiment.data, max(dealt, 1), experiment.seed)
-        devices = devices or virtual_devices(experiment, prepared.blueprint.modalities)
-        launch = Launch(site, experiment, prepared, devices)
+        launch = plan_launch(site, self._experiment, backend)
+        self._experiment = launch.experiment
         with on_interrupt(lambda _: site.ask_to_stop()):
             if self._earlier:
                 run_folder.reopen(launch)
@@ -132,12 +140,19 @@ class Supervisor:
 
         return run_simulated(launch, going)
 
-    def _deploy(self, backend: Backend, launch: "Launch", look: Callable[[], None]) -> int:
-        backend.start(launch)
+    def _deploy(self, backend: Backend, launch: "Launch | None", look: Callable[[], None]) -> int:
+        if launch:
+            backend.start(launch)
+        if isinstance(backend, LastingBackend):
+            self._let_last()
+        told = 0
         try:
             while (code := backend.poll()) is None:
-                if launch.site.stop_asked:
+                if backend.site.stop_asked:
                     raise KeyboardInterrupt
+                for note in backend.notes[told:]:
+                    told += 1
+                    self._tell(note)
                 time.sleep(self._follow(look))
         except KeyboardInterrupt:
             # The station gets time to record what it has. A second Ctrl-C ends the wait.
@@ -148,18 +163,34 @@ class Supervisor:
             raise
         return code
 
+    def _let_last(self) -> None:
+        """From here on a closed terminal ends this command, and not the run."""
+        self._lasts = True
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if in_main_thread and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)  # on_interrupt restores the caller's
+        self._tell("The run goes on if this terminal closes; `mflctl resume` follows it again.")
+
+    def _tell(self, line: str) -> None:
+        if self._show:
+            print(printable(line), file=sys.stderr, flush=True)
+
     def _follow(self, look: Callable[[], None]) -> float:
         """Keep the display and the experiment file current, and return when to come again."""
         self._time_launch()
         look()
-        if self._launch_s is None:
+        if self._is_launching:
             return _LAUNCH_POLL_S
         self._save_limits()
         return _POLL_S
 
+    @property
+    def _is_launching(self) -> bool:
+        return self._launch_s is None and not self._took_over
+
     def _time_launch(self) -> None:
         """The station may be on another clock, so this waits until it has recorded the round."""
-        if self._launch_s is None and (self._folder / records.ROUNDS).stat().st_size:
+        if self._is_launching and (self._folder / records.ROUNDS).stat().st_size:
             self._launch_s = time.monotonic() - self._started_s
 
     def _save_limits(self) -> None:
@@ -189,19 +220,32 @@ class Supervisor:
         reason = f"The base station {how}. Its log is in {logs}; `mflctl resume` goes on from here."
         return {"status": "failed", "reason": reason}
 
-    def _finish(self, ending: dict[str, Any]) -> None:
-        """`ending` counts only if the station could not say itself how the run ended."""
+    def _clear_away(self, site: Site, backend: Backend | None, ending: dict[str, Any]) -> None:
+        """If the backend cannot be taken down, the site stays, so that `mflctl down` finds it."""
+        with on_interrupt(lambda _: None):
+            if backend:
+                backend.down()
+            try:
+                if self._begun:
+                    self._finish(ending, backend.notes if backend else [])
+            finally:
+                site.remove()
+
+    def _finish(self, ending: dict[str, Any], notes: list[str]) -> None:
+        """`ending` counts unless the station ended by itself, and said how."""
         (self._folder / records.LIVE).unlink(missing_ok=True)
         self._time_launch()
         self._save_limits()
         wall_s = (
             time.monotonic() - self._started_s + (self._earlier["wall_s"] if self._earlier else 0)
         )
-        unsaid = run_folder.read_summary(self._folder)["status"] == "running"
+        summary = run_folder.read_summary(self._folder)
+        changes: dict[str, Any] = {"notes": summary["notes"] + notes}
+        changes |= {} if self._took_over else {"launch_s": self._launch_s, "wall_s": wall_s}
+        if summary["status"] == "running" or (summary["status"] == "interrupted" and self._fault):
+            changes |= ending
         try:
-            run_folder.amend_summary(
-                self._folder, launch_s=self._launch_s, wall_s=wall_s, **(ending if unsaid else {})
-            )
+            run_folder.amend_summary(self._folder, **changes)
         except OSError as error:
             raise RunError(ending.get("reason") or str(error)) from None
 

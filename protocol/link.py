@@ -112,6 +112,7 @@ class Link:
 
     def close(self) -> None:
         """Leave without MQTT's goodbye, so that the broker publishes the will."""
+        self.up = False
         self._drop()
         self._loop.links.remove(self)
 

@@ -145,6 +145,9 @@ class Totals:
     def _client(self, index: int, name: str, costs: Costs | None) -> ClientTotals:
         sums, modalities = self._sums[name], self._plan.blueprint.modalities
         holds = costs.holds[index].tolist() if costs else [False] * len(modalities)
+        covers = costs.profiles[index].covers if costs and index in costs.profiles else "processor"
+        if sums["board"] or sums["processor"]:
+            covers = "board" if sums["board"] >= sums["processor"] else "processor"
         return {
             "client": name,
             "modalities": [each for each, held in zip(modalities, holds, strict=True) if held],
@@ -157,7 +160,7 @@ class Totals:
             "radio_j": float(sums["radio_j"]),
             "idle_j": self.beyond_rows["idle_j"].get(name),
             "energy_source": _source(sums),
-            "energy_covers": "board" if sums["board"] else "processor",
+            "energy_covers": covers,
         }
 
     def _trust(self, host_cpu_load: float | None) -> Trust:

@@ -1,3 +1,7 @@
+from typing import Annotated
+
+from typer import Option
+
 from mflctl import options
 
 
@@ -13,13 +17,20 @@ def command(
     out: options.Out = None,
     assignments: options.Set = None,
     as_json: options.Json = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the Kubernetes manifests, and start nothing.")
+    ] = False,
 ) -> None:
     """Run an experiment in wall-clock time, over MQTT."""
     from mflctl.ending import conclude
     from mflctl.experiment_file import parse_assignments
-    from mflctl.running import start
+    from mflctl.running import preview, start
 
     flags = {"clients": clients, "rounds": rounds, "policy": policy, "task": task, "seed": seed}
     places = {"deploy.backend": backend, "deploy.inventory": inventory}
-    given = experiment, flags | places, parse_assignments(assignments or []), out
-    conclude(start(*given, virtual=False, show=True, started_s=options.STARTED_S), as_json=as_json)
+    given = experiment, flags | places, parse_assignments(assignments or [])
+    if dry_run:
+        print(preview(*given))
+        return
+    run = start(*given, out, virtual=False, show=True, started_s=options.STARTED_S)
+    conclude(run, as_json=as_json)
