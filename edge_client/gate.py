@@ -1,17 +1,20 @@
 """Where a client that started at full speed waits to be throttled from outside.
 
 Its supervisor sends one order a line on standard input, and reads one JSON value a line from
-`REPLY_DESCRIPTOR`: first the round time to match, or null, then a round time for each `MEASURE`.
-The input closes when the supervisor dies, and the client then ends too.
+`REPLY_DESCRIPTOR`: first the round time to match (or null) with the most memory that training
+took, then a round time for each `MEASURE`. The input closes when the supervisor dies, and the
+client then ends too.
 """
 
 import json
 import os
+import re
 import statistics
 import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 MEASURE, GO = "measure", "go"
@@ -23,7 +26,7 @@ _WINDOW_S = 0.5
 def hold(measure: Callable[[], float], target_s: float | None) -> None:
     """Return once the supervisor has set this client's quota."""
     measure()  # the first step loads code, which would take long under a quota
-    _reply(target_s)
+    _reply([target_s, _peak_mb()])
     while (order := sys.stdin.readline().strip()) == MEASURE:
         _reply(_mean_s(measure))
     if order != GO:
@@ -38,7 +41,14 @@ def _mean_s(measure: Callable[[], float]) -> float:
     return statistics.fmean(times_s)
 
 
-def _reply(value: float | None) -> None:
+def _peak_mb() -> float:
+    """The peak resident memory, less the libraries' pages, which all containers share."""
+    status = Path("/proc/self/status").read_text()
+    kib = {name: int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    return (kib["VmHWM"] - kib["RssFile"]) / 1024
+
+
+def _reply(value: object) -> None:
     os.write(REPLY_DESCRIPTOR, f"{json.dumps(value)}\n".encode())
 
 

@@ -1,0 +1,322 @@
+"""A broker, a base station and the clients as containers, on a network of the run's own."""
+
+import json
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from bs_server import records
+from deploy.backend import Backend
+from deploy.broker.settings import is_loopback
+from deploy.docker import engine, image, ownership
+from deploy.docker.container import (
+    BUNDLE,
+    GATED,
+    ON_A_LIFELINE,
+    PART_LABEL,
+    RUN_LABEL,
+    Container,
+    bundle_files,
+    network_name,
+)
+from deploy.docker.fleet import Fleet, Member
+from deploy.site import Site
+from mfl_base.errors import InputError, RunError
+from mfl_base.files import write_json
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+    from deploy.experiment import Experiment
+    from deploy.launch import Launch
+    from edge_client.plan import Device
+    from protocol.access import Access
+
+_ENGINE_FILE = "engine.json"
+_RUN_FOLDER = "/run-folder"
+_BROKER, _BROKER_PORT, _BROKER_USER = "broker", 1883, 1883
+_LEAST_MB_PER_CLIENT = 170
+_SIGNAL_EVERY_S = 1.0
+_REMOVAL_S = 30.0
+
+
+class DockerBackend(Backend):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._calls = ThreadPoolExecutor(engine.PARALLEL_CALLS)
+        self._threads: list[threading.Thread] = []
+        self._errors: list[Exception] = []
+        self._notes: list[str] = []
+        self._fleet: Fleet | None = None
+        self._station: Container | None = None
+        self._code: int | None = None
+        self._signal_s = math.inf
+        self._closing = False
+
+    @classmethod
+    def obstacle(cls, experiment: "Experiment") -> str | None:
+        try:
+            api = engine.connect(engine.whereabouts())
+            with api, engine.explained("describe its engine"):
+                info = api.info()
+                engine.check_abilities(info)
+                if experiment.deploy.backend == "auto" and not engine.sees_our_files(api, info):
+                    return "the Docker engine does not see this machine's files"
+                _check_experiment(experiment, info)
+                if experiment.broker.url is None:
+                    image.fetched(api, experiment.docker.broker_image)
+                image.experiment_image(api, experiment)
+        except (RunError, InputError) as error:
+            if isinstance(error, InputError) and experiment.deploy.backend != "auto":
+                raise
+            return " ".join(str(error).split())
+        return None
+
+    def devices(self, experiment: "Experiment") -> "list[Device]":
+        from deploy.devices import emulated_devices
+
+        write_json(self.site.state_folder / _ENGINE_FILE, engine.whereabouts())
+        limited = {"speed": "own", "memory_mb": experiment.devices.memory_mb}
+        devices = emulated_devices(experiment, experiment.clients, self._info["NCPU"])
+        return [device.model_copy(update=limited) for device in devices]
+
+    def start(self, launch: "Launch") -> None:
+        experiment, api, site = launch.experiment, self._api, self.site
+        own_broker = experiment.broker.url is not None
+        tag = image.experiment_image(api, experiment)
+        # All that creates goes through the pool, so that `down` can wait for it after a Ctrl-C.
+        with engine.explained("create the run's network"):
+            options: dict[str, Any] = {
+                "internal": not own_broker,
+                "labels": {RUN_LABEL: site.run_id},
+            }
+            self._calls.submit(api.create_network, network_name(site), **options).result()
+        # The engine would pass the broker's name to an outside resolver while the broker is down.
+        common = {} if own_broker else {"dns": ["127.0.0.1"]}
+        access = self._own_broker(launch) if own_broker else self._start_broker(launch)
+        self._calls.submit(self._start_station, launch, tag, access(None), common).result()
+
+        members = [
+            Member(Container(api, site, device.name), device.cpu_share, device.memory_mb)
+            for device in launch.devices
+        ]
+        patience_s, allow_missing = (
+            experiment.station.join_timeout_s / 2,
+            experiment.station.allow_missing,
+        )
+        fleet = Fleet(members, self._info["NCPU"], patience_s, allow_missing, self._notes.append)
+        self._fleet = fleet
+
+        def start_client(index: int) -> None:
+            container = members[index].container
+            _create_client(container, launch, index, tag, access(container.name), common)
+            self._look_after(partial(fleet.keep, members[index]))
+
+        list(self._calls.map(start_client, range(len(members))))
+
+    def poll(self) -> int | None:
+        if self._code is None and time.monotonic() >= self._signal_s and self._station:
+            self._signal_s = time.monotonic() + _SIGNAL_EVERY_S  # again, if it was not yet running
+            with suppress(RunError):
+                self._station.signal("SIGINT")
+        if self._errors and self._code is None:
+            raise _with_hint(self._errors[0])
+        return self._code
+
+    def interrupt(self) -> None:
+        self._signal_s = 0.0
+
+    def parts(self) -> dict[str, str]:
+        try:
+            found = {each["Labels"][PART_LABEL]: each for each in self._containers()}
+        except RunError as error:
+            return {"engine": str(error)}
+        return {
+            name: f"container {each['Id'][:12]}, {each['Status'].lower()}"
+            for name, each in sorted(found.items())
+        }
+
+    def down(self) -> None:
+        self._closing = True
+        if self._fleet:
+            self._fleet.close()
+        self._calls.shutdown(cancel_futures=True)
+        if not (self.site.state_folder / _ENGINE_FILE).exists():
+            return
+        notes = list(dict.fromkeys(self._notes))
+        self._notes.clear()
+        try:
+            self._remove()
+            for thread in self._threads:
+                thread.join(_REMOVAL_S)
+            self._api.close()
+        except RunError as error:
+            label = f"--filter label={RUN_LABEL}={self.site.run_id}"
+            print(f"Not removed ({error}). Later: docker system prune {label}", file=sys.stderr)
+        ownership.take_back(self.site.folder)
+        if notes:
+            with suppress(OSError):  # a full disk is the station's to report
+                summary = json.loads((self.site.folder / records.SUMMARY).read_bytes())
+                summary["notes"] += notes
+                write_json(self.site.folder / records.SUMMARY, summary)
+
+    @cached_property
+    def _api(self) -> "APIClient":
+        path = self.site.state_folder / _ENGINE_FILE
+        return engine.connect(
+            json.loads(path.read_bytes()) if path.exists() else engine.whereabouts()
+        )
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
+        with engine.explained("describe its engine"):
+            return dict(self._api.info())
+
+    def _look_after(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._errors.append(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def _own_broker(self, launch: "Launch") -> "Callable[[str | None], Access]":
+        from deploy.broker.own import OwnBroker
+
+        broker = OwnBroker(launch.experiment.broker, launch.names)
+        broker.start()
+        return partial(broker.access, remote=True)
+
+    def _start_broker(self, launch: "Launch") -> "Callable[[str | None], Access]":
+        from deploy.broker import config
+        from deploy.broker.credentials import Accounts
+
+        accounts = Accounts(self.site.run_id, launch.names)
+        listeners = [config.Listener("0.0.0.0", _BROKER_PORT)]
+        texts = config.mosquitto_files(accounts, listeners, PurePosixPath(BUNDLE))
+        files = {name: text.encode() for name, text in texts.items()}
+        argv = ["mosquitto", "-c", f"{BUNDLE}/{config.MOSQUITTO_CONFIG}"]
+        broker, tag = (
+            Container(self._api, self.site, _BROKER),
+            launch.experiment.docker.broker_image,
+        )
+        self._calls.submit(broker.create, tag, ON_A_LIFELINE, argv, files, _BROKER_USER).result()
+
+        def keep() -> None:
+            while not self._closing:
+                broker.start()
+                if 0 < broker.wait().code <= 128:
+                    raise RunError(f"The broker ended: {broker.last_words}")
+
+        self._look_after(keep)
+        return lambda name: accounts.access(name, _BROKER, _BROKER_PORT)
+
+    def _start_station(
+        self, launch: "Launch", tag: str, access: "Access", common: dict[str, Any]
+    ) -> None:
+        kind = "own" if launch.experiment.broker.url else "mosquitto"
+        files = bundle_files(launch.station_bundle(access, kind))
+        user, group = ownership.lend(self.site.folder, engine.has_option(self._info, "rootless"))
+        self._station = station = Container(self._api, self.site, "station")
+        station.create(
+            tag,
+            ON_A_LIFELINE,
+            ["python", "-P", "-m", "bs_server", BUNDLE, _RUN_FOLDER],
+            files,
+            user,
+            f"{user}:{group}",
+            mounts=[{"Type": "bind", "Source": str(self.site.folder), "Target": _RUN_FOLDER}],
+            security_opt=["label=disable"],  # or SELinux keeps it from the folder
+            **common,
+        )
+
+        def keep() -> None:
+            station.start()
+            ending = station.wait()
+            if ending.out_of_memory:
+                raise RunError("The base station ran out of memory. Give Docker more.")
+            if ending.code and "No module named" in station.last_words:
+                raise RunError(station.last_words)
+            self._code = ending.code
+
+        self._look_after(keep)
+
+    def _containers(self) -> list[dict[str, Any]]:
+        with engine.explained("list the run's containers"):
+            return self._api.containers(all=True, filters=self._filters)
+
+    @property
+    def _filters(self) -> dict[str, Any]:
+        return {"label": f"{RUN_LABEL}={self.site.run_id}"}
+
+    def _remove(self) -> None:
+        api, give_up_s = self._api, time.monotonic() + _REMOVAL_S
+        while True:
+            try:
+                ids = [each["Id"] for each in self._containers()]
+                with engine.explained("remove the run's containers and network"):
+                    with ThreadPoolExecutor(engine.PARALLEL_CALLS) as pool:
+                        list(pool.map(partial(api.remove_container, v=True, force=True), ids))
+                    for network in api.networks(filters=self._filters):
+                        api.remove_network(network["Id"])
+                return
+            except RunError:  # someone else may be starting or removing one of them
+                if time.monotonic() > give_up_s:
+                    raise
+                time.sleep(0.1)
+                with engine.explained("be reached"):
+                    api.ping()
+
+
+def _check_experiment(experiment: "Experiment", info: dict[str, Any]) -> None:
+    broker = experiment.broker
+    if broker.kind == "amqtt":
+        raise InputError("broker.kind = 'amqtt' needs --backend process")
+    if broker.url is not None and is_loopback(broker.address[0]):
+        raise InputError(
+            f"containers cannot reach a broker at {broker.address[0]}; use --backend process"
+        )
+    most = info["MemTotal"] // 2**20 // _LEAST_MB_PER_CLIENT - 2
+    if experiment.clients > most:
+        raise InputError(f"Docker has memory for {most} clients; --backend process holds more")
+
+
+def _create_client(
+    container: Container,
+    launch: "Launch",
+    index: int,
+    tag: str,
+    access: "Access",
+    common: dict[str, Any],
+) -> None:
+    shaped = launch.experiment.radio.shaping == "kernel"
+    files = bundle_files(launch.client_bundle(index, access, gated=True, kernel_shaping=shaped))
+    argv, options = ["python", "-P", "-m", "edge_client", BUNDLE], dict(common)
+    if memory_mb := launch.devices[index].memory_mb:
+        options |= dict.fromkeys(("mem_limit", "memswap_limit"), memory_mb * 2**20)
+    if shaped:
+        # Docker gives capabilities to root alone, so root passes this one on and steps down.
+        options |= {"user": "0:0", "cap_add": ["NET_ADMIN", "SETUID", "SETGID"]}
+        ids = [f"--reuid={image.USER_ID}", f"--regid={image.USER_ID}", "--clear-groups"]
+        argv = ["setpriv", *ids, "--inh-caps=+net_admin", "--ambient-caps=+net_admin", *argv]
+    container.create(tag, GATED, argv, files, image.USER_ID, **options)
+
+
+def _with_hint(error: Exception) -> Exception:
+    if "No module named" not in str(error):
+        return error
+    cause = str(error).rpartition(" ERROR ")[2]
+    return InputError(
+        f"{cause}. Containers have only what a client needs: name the package in "
+        "deploy.requirements, or use --backend process."
+    )
