@@ -26,7 +26,7 @@ def status(run_folder: Path) -> str | None:
 def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
     """Yield the folder, locked and with its plan written. A refused study leaves nothing."""
     existed = out is not None and out.exists()
-    folder = _made(out)
+    folder = made(out, "compare")
     lock = os.open(folder, os.O_RDONLY)
     try:
         try:
@@ -52,11 +52,12 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     write_table(path, header, ([row.get(key) for key in header] for row in rows))
 
 
-def _made(out: Path | None) -> Path:
+def made(out: Path | None, kind: str) -> Path:
+    """Return `out`, or a new folder named for the time and for its kind of study."""
     try:
         (out or DEFAULT_PARENT).mkdir(parents=True, exist_ok=True)
         if out is None:
-            out = DEFAULT_PARENT / f"{time.strftime('%Y%m%d-%H%M%S')}-compare"
+            out = DEFAULT_PARENT / f"{time.strftime('%Y%m%d-%H%M%S')}-{kind}"
             try:
                 out.mkdir()
             except FileExistsError:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from mfl_base.units import with_prefix
-from mflctl.comparison.results import TARGET_SHARE, TO_TARGET, Comparison, Row
+from mflctl.comparison.results import TARGET_SHARE, TO_TARGET, Comparison
 from mflctl.display.facts import clock
 from mflctl.display.text import aligned, percent, printable
 
@@ -15,22 +15,35 @@ _TITLES = {
     "time_to_target_s": "time to target",
     "energy_to_target_j": "energy to target",
 }
+_UNITS = {"energy_j": "J", "time_s": "s", "time_to_target_s": "s", "energy_to_target_j": "J"}
 
 
-def cell(row: Row, metric: str, difference: bool = False) -> str:
-    """Write `mean ± half the interval` to the same place; fractions as percentage points."""
-    key = f"{metric}_diff" if difference else metric
-    mean, half = row[key], row[f"{key}_ci"]
+def title(metric: str) -> str:
+    return _TITLES.get(metric) or f"{metric.removeprefix('accuracy_')} (%)"
+
+
+def plus_minus(
+    mean: float | None, half: float | None, signed: bool = False, places: int | None = None
+) -> str:
+    """Write a mean and half its interval to the same place: three figures, unless told."""
     if mean is None:
         return "-"
-    scale, places, unit = 100.0, 1, ""
-    if metric.endswith(("_s", "_j")) and not metric.startswith("accuracy_"):
-        largest = max(abs(mean), half or 0) or 1
-        shown, unit = with_prefix(largest, {"s": "s", "j": "J"}[metric[-1]]).split()
-        scale = 10.0 ** round(math.log10(float(shown) / largest))
-        places, unit = max(2 - math.floor(math.log10(float(shown))), 0), f" {unit}"
-    spread = "" if half is None else f" ± {half * scale:.{places}f}"
-    return f"{mean * scale:{'+' if difference else '-'}z.{places}f}{spread}{unit}"
+    if places is None:
+        places = max(2 - math.floor(math.log10(max(abs(mean), half or 0) or 100)), 0)
+    spread = "" if half is None else f" ± {half:.{places}f}"
+    return f"{mean:{'+' if signed else '-'}z.{places}f}{spread}"
+
+
+def worded(metric: str, mean: float | None, half: float | None, signed: bool = False) -> str:
+    """Write seconds and joules under an SI prefix, and fractions as percentage points."""
+    if mean is None:
+        return "-"
+    if metric not in _UNITS:
+        return plus_minus(100 * mean, half and 100 * half, signed, places=1)
+    largest = max(abs(mean), half or 0) or 1
+    shown, unit = with_prefix(largest, _UNITS[metric]).split()
+    scale = 10.0 ** round(math.log10(float(shown) / largest))
+    return f"{plus_minus(scale * mean, half and scale * half, signed)} {unit}"
 
 
 def means(
@@ -40,13 +53,16 @@ def means(
     varied = list(comparison.plan.runs[0].variant)
     to_target = TO_TARGET[0] in metrics
     counts = ["seeds"] if difference else ["target", "reached"]
-    titles = (_TITLES.get(name) or f"{name.removeprefix('accuracy_')} (%)" for name in metrics)
-    rows = [["policy", *varied, *titles, *(counts if to_target else [])]]
+    suffix = "_diff" if difference else ""
+    rows = [["policy", *varied, *map(title, metrics), *(counts if to_target else [])]]
     for row in comparison.table:
         if difference and row["policy"] == row["against"]:
             continue
         texts = [str(row[key]) for key in ("policy", *varied)]
-        texts += [cell(row, metric, difference) for metric in metrics]
+        texts += [
+            worded(metric, row[metric + suffix], row[f"{metric}{suffix}_ci"], difference)
+            for metric in metrics
+        ]
         if to_target and difference:
             texts.append(str(row["target_pairs"]))
         elif to_target:
@@ -99,12 +115,14 @@ def lines(comparison: Comparison) -> list[str]:
         against = printable(comparison.table[0]["against"])
         sections[f"Differences from {against}, paired by seed"] = True
     text = []
-    for title, difference in sections.items():
-        text.append(title)
+    for heading, difference in sections.items():
+        text.append(heading)
         for metrics in (accuracies + costs[:2], costs[2:]):
             text += [*as_lines(means(comparison, metrics, difference)), ""]
     return text + notes(comparison)
 
 
 def as_lines(rows: Sequence[Sequence[str]]) -> list[str]:
-    return aligned(rows, "<" + ">" * (len(rows[0]) - 1))
+    """Lay a table out with names to the left and figures to the right."""
+    names = list(rows[0]).index("policy") + 1 if "policy" in rows[0] else 1
+    return aligned(rows, "<" * names + ">" * (len(rows[0]) - names))
