@@ -69,7 +69,7 @@ class LastingBackend(Backend):
 
     @abstractmethod
     def preview(self, launch: "Launch") -> str:
-        """Show what `start` would create, less the secrets. It touches nothing, not even the site."""
+        """Show what `start` would create, less the secrets. The site need not exist."""
 
     @abstractmethod
     def fetch(self) -> bool:

@@ -15,6 +15,7 @@ from deploy import children
 from mfl_base.files import user_folder, write_whole
 
 _RECORD = "site.json"
+_NOBODY = 0, -1e9
 
 
 @dataclass(frozen=True)
@@ -23,23 +24,31 @@ class Site:
     """New for each start and each resumption."""
     folder: Path
     backend: str
-    supervisor: tuple[int, float]
+    supervisor: tuple[int, float] = _NOBODY
 
     @classmethod
     def create(cls, folder: Path, backend: str) -> Self:
-        site = cls(secrets.token_hex(5), folder, backend, children.identity(os.getpid()))
+        site = cls(secrets.token_hex(5), folder, backend)
         site.state_folder.parent.mkdir(parents=True, exist_ok=True)
         site.state_folder.mkdir(mode=0o700)
         return site.taken_over()
 
     def taken_over(self) -> Self:
         """Record this process as the run's supervisor."""
-        site = replace(self, supervisor=children.identity(os.getpid()))
-        record = {"folder": str(site.folder), "backend": site.backend}
-        write_whole(
-            site.state_folder / _RECORD, json.dumps(record | {"supervisor": site.supervisor})
-        )
-        return site
+        return replace(self, supervisor=children.identity(os.getpid()))._saved()
+
+    def let_go(self) -> None:
+        """Record that the run has no supervisor, although this process may live on."""
+        replace(self, supervisor=_NOBODY)._saved()
+
+    def _saved(self) -> Self:
+        record = {
+            "folder": str(self.folder),
+            "backend": self.backend,
+            "supervisor": self.supervisor,
+        }
+        write_whole(self.state_folder / _RECORD, json.dumps(record))
+        return self
 
     @classmethod
     def all(cls, folder: Path | None = None) -> list[Self]:

@@ -93,8 +93,7 @@ def preview(
 ) -> str:
     """Return what a new run would create, and create nothing."""
     experiment = _experiment(file, flags, settings)
-    name = experiment.deploy.backend
-    site = Site("preview", Path(), name, supervisor=(0, 0))
+    site = Site("preview", Path(), experiment.deploy.backend)
     backend = lasting_backend(site)
     if backend is None:
         raise InputError("--dry-run prints a cluster's manifests. Add --backend kubernetes.")

@@ -111,8 +111,12 @@ class Supervisor:
             if not self._begun:
                 raise
         finally:
-            if not stays:
-                self._clear_away(site, backend, ending)
+            try:
+                if not stays:
+                    self._clear_away(site, backend, ending)
+            finally:
+                with contextlib.suppress(OSError):  # as a rule the site is gone by now
+                    site.let_go()
         if code == BAD_INPUT:
             raise InputError(run_folder.read_summary(self._folder)["reason"])
 

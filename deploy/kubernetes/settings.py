@@ -8,8 +8,10 @@ _NAME = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 
 
 class KubernetesSettings(Section):
-    image: str | None = Field(
-        None, pattern=r"^\S+$", description="An image of mflctl that the cluster's nodes can pull."
+    image: str = Field(
+        "localhost/mflctl:latest",
+        pattern=r"^\S+$",
+        description="An image of mflctl that the cluster's nodes have or can pull.",
     )
     broker_image: str = Field(
         "eclipse-mosquitto:2", pattern=r"^\S+$", description="The broker's image."
