@@ -1,0 +1,1 @@
+"""Checks of a machine that is to run a client, each with its fix."""

@@ -1,0 +1,1 @@
+"""Devices that dial in by themselves, with a token."""

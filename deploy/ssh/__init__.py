@@ -1,0 +1,1 @@
+"""Clients on boards, over the system's OpenSSH."""
