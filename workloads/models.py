@@ -77,6 +77,16 @@ class SequenceEncoder(nn.Module):
         return logits
 
 
+class WornSensorEncoder(SequenceEncoder):
+    """Trains on randomly scaled and shifted channels, as a watch sits differently on each wrist."""
+
+    def forward(self, batch: Tensor) -> Tensor:
+        if self.training:
+            scale, shift = torch.randn(2, len(batch), 1, batch.shape[2])
+            batch = torch.addcmul(0.3 * shift, batch, 1 + 0.2 * scale)
+        return super().forward(batch)
+
+
 class ImageNetwork(nn.Module):
     """Convolutions over an image or each frame of a clip, and dense layers over their mean."""
 

@@ -16,6 +16,8 @@ from workloads.dataset import Dataset
 
 SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
 WINDOW, STEP = 128, 64
+_TO_OTHER_WRIST = np.array([-1, 1, 1, 1, -1, -1], np.float32)
+"""Both arms were recorded. A mirror turns acceleration along x, and rotation about y and z."""
 _FIX = "Run: pip install --force-reinstall --no-deps seglearn==1.2.5"
 
 
@@ -33,6 +35,7 @@ def read_smartwatch() -> Dataset:
     ]
     counts = [len(each) for each in windows]
     signals = np.concatenate(windows, dtype=np.float32)
+    signals[np.repeat(data["side"], counts) == 0] *= _TO_OTHER_WRIST
     return Dataset(
         {"acc": signals[..., :3].copy(), "gyro": signals[..., 3:].copy()},
         label=np.repeat(data["y"], counts),

@@ -35,12 +35,13 @@ class Task:
 
     def submodel(self, modality: str, shape: tuple[int, ...], classes: int) -> "nn.Module":
         """Build a network from a batch of samples of `shape` to `classes` logits for each."""
-        from workloads.models import default_submodel
+        from workloads.models import WornSensorEncoder, default_submodel
         from workloads.paper_models import paper_submodel
 
-        if self.settings.model == "auto":
-            return default_submodel(shape, classes)
-        return paper_submodel(self.settings.model, modality, shape, classes)
+        if self.settings.model != "auto":
+            return paper_submodel(self.settings.model, modality, shape, classes)
+        worn = self.settings.name.lower() == SMARTWATCH
+        return (WornSensorEncoder if worn else default_submodel)(shape, classes)
 
     def read(self, source: str | os.PathLike[str]) -> Dataset:
         """Read a .npz or .csv file, or a data set that mflctl knows by name."""

@@ -18,7 +18,7 @@ def from_flags(*assignments):
         "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
         CLEAN.upper().replace("\n", "\r"),
         CLEAN.replace("5e6", '"5 MHz"').replace("0.02", '"20ms"').replace("_hz", "-hz"),
-        'Policy = "Greedy"\nclients = "4"\nradio = {bandwidth_hz = "5000 kHz", deadline_s = "0,02 s"}',
+        'Policy = "Greedy"\nclients = "4"\nradio = {bandwidth_hz="5000 kHz", deadline_s="0,02 s"}',
     ],
 )
 def test_a_file_reads_the_same_however_it_was_typed(tmp_path, typed):
