@@ -9,8 +9,9 @@ SCENARIOS: dict[str, dict[str, Any]] = {
         "clients": 10,
         "task.model": "jcsba-paper",
         "training.batch_size": "full",
-        "training.learning_rate": 0.05,
-        "training.clip_norm": 0,
+        # The paper gives no step size. Unclipped, none suits both its LSTM and its CNN.
+        "training.learning_rate": 1.0,
+        "training.clip_norm": 0.2,
         "radio.bandwidth_hz": "10 MHz",
         "radio.deadline_s": "10 ms",
         "energy.budget_j": 0.01,

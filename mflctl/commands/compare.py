@@ -23,7 +23,8 @@ def command(
             "--policies",
             "--policy",
             metavar="A,B,C",
-            help="Differences are taken from the first.  [default: jcsba,random-feasible,random]",
+            help="Differences are taken from the first.  [default: the experiment's policy and, "
+            "unless --vary is given, random-feasible and random]",
         ),
     ] = None,
     seeds: Seeds = None,
