@@ -2,30 +2,20 @@
 
 import json
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from bs_server import records
 from deploy.backend import Backend
+from deploy.broker.credentials import Accounts
+from deploy.broker.own import OwnBroker
 from deploy.broker.settings import is_loopback
-from deploy.docker import engine, image, ownership
-from deploy.docker.container import (
-    BUNDLE,
-    GATED,
-    ON_A_LIFELINE,
-    PART_LABEL,
-    RUN_LABEL,
-    Container,
-    bundle_files,
-    network_name,
-)
+from deploy.docker import engine, image, ownership, parts
+from deploy.docker.container import PART_LABEL, RUN_LABEL, Container, network_name
 from deploy.docker.fleet import Fleet, Member
 from deploy.site import Site
 from mfl_base.errors import InputError, RunError
@@ -40,8 +30,6 @@ if TYPE_CHECKING:
     from protocol.access import Access
 
 _ENGINE_FILE = "engine.json"
-_RUN_FOLDER = "/run-folder"
-_BROKER, _BROKER_PORT, _BROKER_USER = "broker", 1883, 1883
 _LEAST_MB_PER_CLIENT = 170
 _SIGNAL_EVERY_S = 1.0
 _REMOVAL_S = 30.0
@@ -53,7 +41,6 @@ class DockerBackend(Backend):
         self._calls = ThreadPoolExecutor(engine.PARALLEL_CALLS)
         self._threads: list[threading.Thread] = []
         self._errors: list[Exception] = []
-        self._notes: list[str] = []
         self._fleet: Fleet | None = None
         self._station: Container | None = None
         self._code: int | None = None
@@ -98,10 +85,8 @@ class DockerBackend(Backend):
                 "labels": {RUN_LABEL: site.run_id},
             }
             self._calls.submit(api.create_network, network_name(site), **options).result()
-        # The engine would pass the broker's name to an outside resolver while the broker is down.
-        common = {} if own_broker else {"dns": ["127.0.0.1"]}
         access = self._own_broker(launch) if own_broker else self._start_broker(launch)
-        self._calls.submit(self._start_station, launch, tag, access(None), common).result()
+        self._start_station(launch, tag, access(None))
 
         members = [
             Member(Container(api, site, device.name), device.cpu_share, device.memory_mb)
@@ -111,12 +96,12 @@ class DockerBackend(Backend):
             experiment.station.join_timeout_s / 2,
             experiment.station.allow_missing,
         )
-        fleet = Fleet(members, self._info["NCPU"], patience_s, allow_missing, self._notes.append)
+        fleet = Fleet(members, self._info["NCPU"], patience_s, allow_missing, self._note)
         self._fleet = fleet
 
         def start_client(index: int) -> None:
             container = members[index].container
-            _create_client(container, launch, index, tag, access(container.name), common)
+            parts.create_client(container, tag, launch, access(container.name), index)
             self._look_after(partial(fleet.keep, members[index]))
 
         list(self._calls.map(start_client, range(len(members))))
@@ -127,7 +112,7 @@ class DockerBackend(Backend):
             with suppress(RunError):
                 self._station.signal("SIGINT")
         if self._errors and self._code is None:
-            raise _with_hint(self._errors[0])
+            raise self._errors[0]
         return self._code
 
     def interrupt(self) -> None:
@@ -150,22 +135,13 @@ class DockerBackend(Backend):
         self._calls.shutdown(cancel_futures=True)
         if not (self.site.state_folder / _ENGINE_FILE).exists():
             return
-        notes = list(dict.fromkeys(self._notes))
-        self._notes.clear()
         try:
             self._remove()
             for thread in self._threads:
                 thread.join(_REMOVAL_S)
             self._api.close()
-        except RunError as error:
-            label = f"--filter label={RUN_LABEL}={self.site.run_id}"
-            print(f"Not removed ({error}). Later: docker system prune {label}", file=sys.stderr)
-        ownership.take_back(self.site.folder)
-        if notes:
-            with suppress(OSError):  # a full disk is the station's to report
-                summary = json.loads((self.site.folder / records.SUMMARY).read_bytes())
-                summary["notes"] += notes
-                write_json(self.site.folder / records.SUMMARY, summary)
+        finally:
+            ownership.take_back(self.site.folder)
 
     @cached_property
     def _api(self) -> "APIClient":
@@ -179,6 +155,10 @@ class DockerBackend(Backend):
         with engine.explained("describe its engine"):
             return dict(self._api.info())
 
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def _look_after(self, work: Callable[[], None]) -> None:
         def run() -> None:
             try:
@@ -191,26 +171,17 @@ class DockerBackend(Backend):
         self._threads.append(thread)
 
     def _own_broker(self, launch: "Launch") -> "Callable[[str | None], Access]":
-        from deploy.broker.own import OwnBroker
-
         broker = OwnBroker(launch.experiment.broker, launch.names)
         broker.start()
         return partial(broker.access, remote=True)
 
     def _start_broker(self, launch: "Launch") -> "Callable[[str | None], Access]":
-        from deploy.broker import config
-        from deploy.broker.credentials import Accounts
-
         accounts = Accounts(self.site.run_id, launch.names)
-        listeners = [config.Listener("0.0.0.0", _BROKER_PORT)]
-        texts = config.mosquitto_files(accounts, listeners, PurePosixPath(BUNDLE))
-        files = {name: text.encode() for name, text in texts.items()}
-        argv = ["mosquitto", "-c", f"{BUNDLE}/{config.MOSQUITTO_CONFIG}"]
         broker, tag = (
-            Container(self._api, self.site, _BROKER),
+            Container(self._api, self.site, parts.BROKER),
             launch.experiment.docker.broker_image,
         )
-        self._calls.submit(broker.create, tag, ON_A_LIFELINE, argv, files, _BROKER_USER).result()
+        self._calls.submit(parts.create_broker, broker, tag, accounts).result()
 
         def keep() -> None:
             while not self._closing:
@@ -219,34 +190,20 @@ class DockerBackend(Backend):
                     raise RunError(f"The broker ended: {broker.last_words}")
 
         self._look_after(keep)
-        return lambda name: accounts.access(name, _BROKER, _BROKER_PORT)
+        return lambda name: accounts.access(name, parts.BROKER, parts.BROKER_PORT)
 
-    def _start_station(
-        self, launch: "Launch", tag: str, access: "Access", common: dict[str, Any]
-    ) -> None:
-        kind = "own" if launch.experiment.broker.url else "mosquitto"
-        files = bundle_files(launch.station_bundle(access, kind))
-        user, group = ownership.lend(self.site.folder, engine.has_option(self._info, "rootless"))
+    def _start_station(self, launch: "Launch", tag: str, access: "Access") -> None:
         self._station = station = Container(self._api, self.site, "station")
-        station.create(
-            tag,
-            ON_A_LIFELINE,
-            ["python", "-P", "-m", "bs_server", BUNDLE, _RUN_FOLDER],
-            files,
-            user,
-            f"{user}:{group}",
-            mounts=[{"Type": "bind", "Source": str(self.site.folder), "Target": _RUN_FOLDER}],
-            security_opt=["label=disable"],  # or SELinux keeps it from the folder
-            **common,
-        )
+        rootless = engine.has_option(self._info, "rootless")
+        self._calls.submit(parts.create_station, station, tag, launch, access, rootless).result()
 
         def keep() -> None:
             station.start()
             ending = station.wait()
             if ending.out_of_memory:
                 raise RunError("The base station ran out of memory. Give Docker more.")
-            if ending.code and "No module named" in station.last_words:
-                raise RunError(station.last_words)
+            if ending.code:
+                station.check_imports()
             self._code = ending.code
 
         self._look_after(keep)
@@ -289,34 +246,3 @@ def _check_experiment(experiment: "Experiment", info: dict[str, Any]) -> None:
     most = info["MemTotal"] // 2**20 // _LEAST_MB_PER_CLIENT - 2
     if experiment.clients > most:
         raise InputError(f"Docker has memory for {most} clients; --backend process holds more")
-
-
-def _create_client(
-    container: Container,
-    launch: "Launch",
-    index: int,
-    tag: str,
-    access: "Access",
-    common: dict[str, Any],
-) -> None:
-    shaped = launch.experiment.radio.shaping == "kernel"
-    files = bundle_files(launch.client_bundle(index, access, gated=True, kernel_shaping=shaped))
-    argv, options = ["python", "-P", "-m", "edge_client", BUNDLE], dict(common)
-    if memory_mb := launch.devices[index].memory_mb:
-        options |= dict.fromkeys(("mem_limit", "memswap_limit"), memory_mb * 2**20)
-    if shaped:
-        # Docker gives capabilities to root alone, so root passes this one on and steps down.
-        options |= {"user": "0:0", "cap_add": ["NET_ADMIN", "SETUID", "SETGID"]}
-        ids = [f"--reuid={image.USER_ID}", f"--regid={image.USER_ID}", "--clear-groups"]
-        argv = ["setpriv", *ids, "--inh-caps=+net_admin", "--ambient-caps=+net_admin", *argv]
-    container.create(tag, GATED, argv, files, image.USER_ID, **options)
-
-
-def _with_hint(error: Exception) -> Exception:
-    if "No module named" not in str(error):
-        return error
-    cause = str(error).rpartition(" ERROR ")[2]
-    return InputError(
-        f"{cause}. Containers have only what a client needs: name the package in "
-        "deploy.requirements, or use --backend process."
-    )

@@ -1,10 +1,10 @@
 """One container of a run, held by its standard streams: orders in, replies and the log out."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bs_server import records
@@ -12,6 +12,7 @@ from deploy.docker.engine import archive, explained
 from deploy.docker.quota import cfs_us
 from deploy.site import Site
 from edge_client.gate import REPLY_DESCRIPTOR
+from mfl_base.errors import InputError
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -136,6 +137,14 @@ class Container:
     def last_words(self) -> str:
         return self._tail.decode(errors="replace").strip().rpartition("\n")[2]
 
+    def check_imports(self) -> None:
+        """Explain an end for want of a package, which the user's own machine may well have."""
+        if lacking := re.search(r"No module named '[\w.]+'", self._tail.decode(errors="replace")):
+            raise InputError(
+                f"{lacking[0]} in the containers, which have only what a client needs. "
+                "Name its package in deploy.requirements, or use --backend process."
+            )
+
     def log(self, text: bytes) -> None:
         with (
             suppress(OSError),
@@ -157,8 +166,3 @@ class Container:
                     self.log(data)
         stream._response.close()
         self._socket.close()
-
-
-def bundle_files(bundle: Path) -> dict[str, bytes]:
-    paths = filter(Path.is_file, bundle.rglob("*"))
-    return {path.relative_to(bundle).as_posix(): path.read_bytes() for path in paths}

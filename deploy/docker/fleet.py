@@ -69,6 +69,8 @@ class Fleet:
                 return
             if ending.code == 0 or self._closed:
                 return
+            if not member.admitted:
+                container.check_imports()
             restarts = restarts + 1 if time.monotonic() - started_s < _SETTLED_S else 1
             if ending.out_of_memory:
                 limit = f"its {member.memory_mb} MB" if member.memory_mb else "the host's memory"
