@@ -53,9 +53,10 @@ def command(
     With the --out of an earlier comparison, it goes on where that stopped.
     """
     from mflctl.comparison.axes import parse_seeds, parse_vary, split
-    from mflctl.comparison.running import RunsFailed, compare
+    from mflctl.comparison.running import RunsFailed, compare, stop_on_signals
     from mflctl.experiment_file import parse_assignments
 
+    stop_on_signals()
     try:
         comparison = compare(
             experiment,

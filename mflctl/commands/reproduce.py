@@ -43,9 +43,11 @@ def command(
     if paper not in _SEEDS:
         raise InputError(unknown("paper", paper, _SEEDS))
     from mflctl.comparison.axes import parse_seeds
+    from mflctl.comparison.running import stop_on_signals
     from mflctl.experiment_file import parse_assignments
     from mflctl.reproduction.running import reproduce
 
+    stop_on_signals()
     settings = parse_assignments(assignments or []) | ({} if rounds is None else {"rounds": rounds})
     numbers = parse_seeds(seeds or (_QUICK_SEEDS if quick else _SEEDS[paper]))
     page, results = reproduce(paper, data or [], out, numbers, settings, jobs, quick)

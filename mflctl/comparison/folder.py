@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -95,4 +94,4 @@ def _make_way(folder: Path, plan: Plan) -> None:
             raise InputError(f"{folder / name} is not of this study. Move it out of the way.")
     for path in stale:
         if path.exists():
-            shutil.rmtree(path)
+            path.rename(f"{path}.failed-{time.time_ns()}")

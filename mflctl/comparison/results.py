@@ -184,7 +184,7 @@ def read_plan(folder: Path) -> Plan:
     if plan.format_version > FORMAT_VERSION:
         raise InputError(f"{folder} was written by a later mflctl. Upgrade mflctl.")
     for planned in plan.runs:
-        if Path(planned.folder).is_absolute() or ".." in Path(planned.folder).parts:
+        if folder.resolve() not in (folder / planned.folder).resolve().parents:
             raise InputError(f"{folder / PLAN} names a run outside its folder: {planned.folder}.")
     return plan
 

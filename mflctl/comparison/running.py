@@ -1,5 +1,6 @@
 """Carries a comparison out: simulated runs side by side, deployed ones in turn."""
 
+import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -35,6 +36,12 @@ class RunsFailed(RunError):
             f"are tried again. The first was {name}: {error}"
         )
         self.comparison = comparison
+
+
+def stop_on_signals() -> None:
+    """For a command: end in order on Ctrl-C or `kill`, even if a shell started it ignoring them."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
 
 
 def compare(

@@ -65,6 +65,8 @@ def means(
         ]
         if to_target and difference:
             texts.append(str(row["target_pairs"]))
+        elif to_target and row["target_accuracy"] is None:
+            texts += ["-", "-"]
         elif to_target:
             texts += [
                 percent(row["target_accuracy"]),
@@ -86,7 +88,7 @@ def notes(comparison: Comparison) -> list[str]:
     if sources := sorted({row["energy_source"] for row in table} - {None}):
         clocks = sorted({clock(run.summary) for run in comparison.runs})
         said.append(f"Time is {' or '.join(clocks)}; energy is {' or '.join(sources)}.")
-    if comparison.plan.target_accuracy is None:
+    if comparison.plan.target_accuracy is None and any(row["target_accuracy"] for row in table):
         said.append(f"The target is {TARGET_SHARE:.0%} of the best policy's final accuracy.")
     if any(row["reached_target"] < row["completed"] for row in table if row["target_accuracy"]):
         said.append(

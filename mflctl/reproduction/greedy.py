@@ -45,7 +45,7 @@ def reproduce(study: Study, choice: Choice, page: Page) -> None:
         (5, "Test accuracy (%)", figures.recorded("accuracy", 100), +1),
         (6, "Energy per client, modelled (J)", figures.recorded("total_energy_j", 1 / clients), -1),
     ]
-    rows = []
+    rows: list[Row] = []
     for number, quantity, curve, better in plots:
         figure = figures.over_rounds(comparison.groups, {quantity: curve})
         page.add_figure(f"figure{number}-{choice.name}", f"Data: {choice.title}", figure)

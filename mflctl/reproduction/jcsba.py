@@ -72,31 +72,29 @@ def reproduce(study: Study, choice: Choice, page: Page) -> None:
         page.add_table(f"table3{suffix}-{name}", f"Table 3: {words}", rows, _shown(rows, choice))
     page.add_table(
         f"figure4-{name}",
-        "Figure 4: published, energy and accuracy rise with V and then level off",
+        "Figure 4 (in the paper, energy and accuracy rise with V and then level off)",
         sweep.table,
         means(sweep, _metrics(sweep)),
     )
     _add_runtime(page, f"runtime-{name}", timed)
     page.add_figure(f"figure4-{name}", f"Data: {choice.title}", figures.against_v(sweep))
-    fused, *alone = (
-        (
-            f"{modality} accuracy (%)".capitalize(),
-            functools.partial(
-                accuracy_curve, against="round", modality=None if modality == "fused" else modality
-            ),
-        )
-        for modality in alike.modalities
-    )
-    panels = dict([fused, ("Energy, modelled (J)", figures.recorded("total_energy_j")), *alone])
+    panels = {
+        "Fused accuracy (%)": figures.recorded("accuracy", 100),
+        "Energy, modelled (J)": figures.recorded("total_energy_j"),
+    }
+    for modality in alike.modalities[1:]:
+        curve = functools.partial(accuracy_curve, against="round", modality=modality)
+        panels[f"{modality.capitalize()} accuracy (%)"] = curve
     groups = dict(zip(POLICIES, [alike.groups["jcsba"], *plain.groups.values()], strict=True))
     figure = figures.over_rounds(groups, panels)
-    page.add_figure(f"figure{_FIGURE[choice.paper_set]}-{name}", f"Data: {choice.title}", figure)
+    caption = f"Data: {choice.title}. Baselines train on the fused loss alone."
+    page.add_figure(f"figure{_FIGURE[choice.paper_set]}-{name}", caption, figure)
 
 
 def _setup(comparison: Comparison) -> str:
     experiment = comparison.runs[0].experiment
     networks = "the paper's" if experiment["task"]["model"] == "jcsba-paper" else "not the paper's"
-    deadline = with_prefix(float(experiment["radio"]["deadline_s"]), "s")
+    deadline = with_prefix(comparison.runs[0].summary["deadline_s"], "s")
     return (
         f"Seeds {comparison.table[0]['planned']} (paper: 10), rounds {experiment['rounds']} (not "
         f"published), deadline {deadline} (paper: 10 ms); the networks are {networks}.\n"

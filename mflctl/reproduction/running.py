@@ -1,5 +1,6 @@
 """Reproduces one paper on each of its sets, into one folder."""
 
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ def reproduce(
     settings = {tidy_key(key): value for key, value in settings.items()}
     if fixed := settings.keys() & {"scenario", "task", "task.name", "policy", "policy.name"}:
         raise InputError(f"The paper sets {min(fixed)}. Use --data for data, or `mflctl compare`.")
-    if out and out.is_dir() and any(out.iterdir()) and not _is_reproduction(out):
+    if out and _holds_other_files(out):
         raise InputError(f"{out} is neither empty nor a reproduction. Choose another --out.")
     choose, module = _PAPERS[paper]
     choices = choose(data)
@@ -43,6 +44,10 @@ def reproduce(
             print(choice.explanation, file=sys.stderr)
             with paper_style():
                 module.reproduce(study, choice, page)
+    except InputError:
+        if out is None and not any(path.is_file() for path in folder.rglob("*")):
+            shutil.rmtree(folder)
+        raise
     except KeyboardInterrupt:
         print(f"To go on with the reproduction, give --out {folder}", file=sys.stderr)
         raise
@@ -60,5 +65,6 @@ def reproduce(
     return "\n".join(page.lines), results | {"tables": page.tables, "figures": page.figures}
 
 
-def _is_reproduction(folder: Path) -> bool:
-    return any(folder.glob(f"*/*/{PLAN}")) or any(folder.glob(f"*/{PLAN}"))
+def _holds_other_files(folder: Path) -> bool:
+    is_ours = any(folder.glob(f"*/{PLAN}")) or any(folder.glob(f"*/*/{PLAN}"))
+    return not is_ours and any(path.is_file() for path in folder.rglob("*"))

@@ -42,7 +42,9 @@ def read(
     four_classes: bool = False,
     word_vectors: Path | None = None,
 ) -> Arrays:
-    sounds, codes, sentences = {}, {}, {}
+    sounds: Arrays = {}
+    codes: dict[str, str] = {}
+    sentences: dict[str, str] = {}
     for found in find(sources, _FILE, "IEMOCAP sessions (Session1/dialog, Session1/sentences)"):
         if found.name[2]:
             sounds[found.name[2].lower()] = mfcc(found, FRAMES)
