@@ -114,6 +114,8 @@ class MeterTotals(TypedDict):
     covers: Covers
     clients: list[str]
     window_s: float
+    bridged_s: float
+    """For how much of the window the meter failed, so that its energy was interpolated."""
     total_j: float
     above_idle_j: float | None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bs_server.plan import PLAN_FILE, TEST_FILE, Plan
 from bs_server.rounds.station import Station
-from bs_server.session import Session
+from bs_server.session import Session, guarded
 from mfl_base.plugins import use_copied_code
 from protocol.link import Link, Loop
 from protocol.messages import FROM_CLIENT, ModelChunk, Packet, unframe
@@ -23,6 +23,10 @@ _FAREWELL_S = 1.0
 
 def run_station(bundle: Path, folder: Path, learner: Learner | None = None) -> int:
     """Run the plan in `bundle`, recording into `folder`. Returns the exit status."""
+    return guarded(folder, lambda: _serve(bundle, folder, learner))
+
+
+def _serve(bundle: Path, folder: Path, learner: Learner | None) -> int:
     use_copied_code(bundle)
     plan = _read_plan(bundle)
     learner = learner or Learner(plan.blueprint, plan.study.training)

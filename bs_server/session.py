@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from bs_server.plan import Plan
 from bs_server.recording.recorder import Recorder
+from bs_server.recording.summary_file import amend_summary
 from bs_server.records import Live, Status
 from bs_server.rounds.reception import Record
 from bs_server.rounds.station import Station
@@ -146,6 +147,17 @@ class Session:
                     self._record(*batch)
             except Exception as error:
                 self._write_error = error
+
+
+def guarded(folder: Path, work: Callable[[], int]) -> int:
+    """Run `work`. If it fails before there is a session to say so, put the cause in the summary."""
+    try:
+        return work()
+    except Exception as error:
+        code, reason = _explained(error)
+        log.error("%s", reason)
+        amend_summary(folder, status="failed", reason=reason)
+        return code
 
 
 def _explained(error: Exception) -> tuple[int, str]:

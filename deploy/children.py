@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from mfl_base.files import write_whole
+from mfl_base.process import KEEP_FREED_MEMORY
 
 # Standard input is a pipe that closes when the supervisor dies, however it dies. A subshell waits
 # for that and ends the process group, while the program takes the shell's place.
@@ -30,6 +31,7 @@ def spawn(
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=subprocess.STDOUT,
+            env=KEEP_FREED_MEMORY | os.environ,
             start_new_session=True,
         )
     _started[child.pid] = child

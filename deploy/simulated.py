@@ -8,22 +8,30 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bs_server import records
 from bs_server.rounds.station import Station
-from bs_server.session import Session
+from bs_server.session import Session, guarded
 from deploy.launch import Launch
 from edge_client import profiler
 from edge_client.client import Client
 from edge_client.trainer import Job, Result, Trainer
 from mfl_base.errors import InputError, RunError
+from mfl_base.process import logging_to
 from protocol import tensors
 from protocol.messages import Beacon, Grant, ModelChunk, Packet
-from workloads.learner import Learner
+from workloads.learner import Learner, borrowed_torch
 
 _ONE_CHUNK_BYTES = 2**40
 
 
+@borrowed_torch()
 def run_simulated(launch: Launch, going: Callable[[], bool]) -> int:
     """Run until done, or until `going` turns false. Returns the station's exit status."""
+    with logging_to(launch.site.folder / records.LOGS / "simulator.log", "bs_server"):
+        return guarded(launch.site.folder, lambda: _simulate(launch, going))
+
+
+def _simulate(launch: Launch, going: Callable[[], bool]) -> int:
     experiment, prepared = launch.experiment, launch.prepared
     learner = Learner(prepared.blueprint, experiment.training)
     simulator = _Simulator(launch, learner)

@@ -13,7 +13,7 @@ from edge_client.client import Client
 from edge_client.trainer import Job, Result, Trainer
 from mfl_base.errors import RunError
 from protocol.link import Link, Loop
-from protocol.messages import FROM_STATION, Goodbye, Packet, Update, unframe
+from protocol.messages import FROM_STATION, Goodbye, Packet, Update, Welcome, unframe
 from protocol.tensors import BadMessage
 from protocol.topics import Topics
 
@@ -58,7 +58,10 @@ class _Seat:
             client.connected(time.monotonic())
         try:
             while link.inbox:
-                client.receive(*unframe(link.inbox.popleft()[1], FROM_STATION), time.monotonic())
+                message, chunk = unframe(link.inbox.popleft()[1], FROM_STATION)
+                client.receive(message, chunk, time.monotonic())
+                if isinstance(message, Welcome) and message.refusal:  # that of a namesake
+                    log.warning("%s", message.refusal)
             client.tick(time.monotonic())
         except BadMessage as fault:
             log.warning("%s dropped a message: %s", self.name, fault)

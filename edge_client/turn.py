@@ -43,7 +43,7 @@ class Turn:
         self, result: Result, now_s: float, least_s: float, expected_s: float | None
     ) -> None:
         """Take the job's result. An emulated device is busy for `least_s` however fast it ran."""
-        self.result, self.stage = result, "wait"
+        self.result, self.stage, self.job = result, "wait", None
         self._ready_s = max(now_s, self._started_s + least_s)
         if expected_s is not None:
             self._core_wait_s = max(self._ready_s - self._started_s - expected_s, 0)

@@ -4,7 +4,9 @@ import logging
 import os
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NoReturn
 
 from mfl_base.errors import InputError, RunError
@@ -15,14 +17,44 @@ DISK_FULL = 3
 DISK_FULL_REASON = "The disk is full. Make room, then go on with `mflctl resume`."
 
 
+_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
+
+KEEP_FREED_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+}
+"""Environment under which glibc reuses the buffers of one round in the next.
+
+By default it hands them back, and faulting them in again costs more than moving the model does.
+"""
+
+
 def use_one_blas_thread() -> None:
     """Call before importing numpy: idle BLAS threads spin on cores that clients need."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+@contextmanager
+def logging_to(path: Path, package: str) -> Iterator[None]:
+    """Send a package's log to a file for a while, in a process that is not ours to configure."""
+    logger, handler = logging.getLogger(package), logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter(_LOG_FORMAT))
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        with suppress(OSError):  # a full disk
+            handler.close()
+
+
 def run_part(work: Callable[[], int | None]) -> int:
     """Run a client or a base station, and return its exit status."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.raiseExceptions = False
+    logging.basicConfig(level=logging.INFO, format=_LOG_FORMAT)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if 0 < most_files <= 2**30:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from bs_server import records
+from bs_server.recording.summary_file import amend_summary as amend_summary
+from bs_server.recording.summary_file import read_summary as read_summary
 from bs_server.records import Manifest
 from mfl_base.errors import InputError
 from mfl_base.files import write_json, write_whole
@@ -130,15 +132,6 @@ def reopen(launch: "Launch") -> None:
         raise InputError("The fleet has changed since this run began. Put the inventory back.")
     save_experiment(launch.experiment, folder / records.EXPERIMENT)
     amend_summary(folder, status="running", reason=None)
-
-
-def read_summary(folder: Path) -> records.Summary:
-    summary: records.Summary = json.loads((folder / records.SUMMARY).read_bytes())
-    return summary
-
-
-def amend_summary(folder: Path, **changes: Any) -> None:
-    write_json(folder / records.SUMMARY, {**read_summary(folder), **changes})
 
 
 def _hardware() -> dict[str, Any]:

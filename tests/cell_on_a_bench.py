@@ -54,7 +54,8 @@ class Faults:
 
 
 class Bench:
-    def __init__(self, seed=0, faults=None, meters=None, profile=PROFILE, **settings):
+    def __init__(self, seed=0, faults=None, meters=None, profile=PROFILE, skew_s=0.0, **settings):
+        """`skew_s` is how far the clients' clocks are ahead of the station's."""
         self.random, self.faults = random.Random(seed), faults or Faults()
         self.meters, self.profile = meters or {}, profile
         defaults = {"clients": len(FLEET), "rounds": 3, "policy": {"name": "all"}}
@@ -68,7 +69,7 @@ class Bench:
             blueprint=BLUEPRINT,
             samples={name: samples for name, (samples, _) in FLEET.items()},
         )
-        self.now_s, self.broker_up = 0.0, True
+        self.now_s, self.broker_up, self.skew_s = 0.0, True, skew_s
         self.finished, self.rejections, self.accepted = [], [], set()
         self.tamper = lambda name, packet: frame(packet)
         """Turns what a client sends into the bytes that arrive, or into None."""
@@ -77,6 +78,10 @@ class Bench:
         self.start_station()
         for name in FLEET:
             self.start_client(name)
+
+    @property
+    def client_s(self):
+        return self.now_s + self.skew_s
 
     @property
     def rows(self):
@@ -115,9 +120,9 @@ class Bench:
         )
         key, instance = key or name, f"instance-{next(self._numbers)}"
         layouts = {modality: LAYOUTS[modality] for modality in held}
-        client = Client(plan, layouts, samples, instance, self.now_s, chunk_bytes=CHUNK_BYTES)
+        client = Client(plan, layouts, samples, instance, self.client_s, chunk_bytes=CHUNK_BYTES)
         client.introduce(self.profile, self.meters.get(name))
-        client.connected(self.now_s)
+        client.connected(self.client_s)
         self.clients[key], self.instances[key] = client, instance
         self.trainers[key] = Trainer(plan, ToyLearner(), None, lambda: next(self._numbers) * 1e-3)
 
@@ -130,7 +135,7 @@ class Bench:
         self.broker_up = up
         self.station.link_changed(up, self.now_s)
         for client in self.clients.values() if up else ():
-            client.connected(self.now_s)
+            client.connected(self.client_s)
 
     def to_station(self, name, payload):
         try:
@@ -145,19 +150,20 @@ class Bench:
             self._collect()
             if self.station.done:
                 return self
-            parts = [*self.clients.values(), self.station]
-            due = min(parts, key=lambda part: max(part.wake_s, self.now_s))
-            if self._events and self._events[0][0] <= max(due.wake_s, self.now_s):
+            skews_s = dict.fromkeys(self.clients.values(), self.skew_s) | {self.station: 0.0}
+            due = min(skews_s, key=lambda part: max(part.wake_s - skews_s[part], self.now_s))
+            due_s = max(due.wake_s - skews_s[due], self.now_s)
+            if self._events and self._events[0][0] <= due_s:
                 self.now_s, _, action, arguments = heapq.heappop(self._events)
                 action(*arguments)
             else:
-                self.now_s = max(due.wake_s, self.now_s)
-                due.tick(self.now_s)
+                self.now_s = due_s
+                due.tick(max(due.wake_s, due_s + skews_s[due]))
         raise AssertionError(f"The run hangs in round {self.station.round_index}.")
 
     def _to_client(self, key, payload):
         if key in self.clients:
-            self.clients[key].receive(*unframe(payload, FROM_STATION), self.now_s)
+            self.clients[key].receive(*unframe(payload, FROM_STATION), self.client_s)
 
     def _carry(self, deliver, name, payload):
         copies = (self.random.random() >= self.faults.drop) and self.broker_up and bool(payload)
@@ -186,7 +192,7 @@ class Bench:
             name = self.trainers[key].plan.device.name
             while client.jobs:
                 job = client.jobs.pop()
-                client.computed(job, self.trainers[key].run(job), self.now_s)
+                client.computed(job, self.trainers[key].run(job), self.client_s)
             for packet in client.outbox:
                 self._carry(self.to_station, name, self.tamper(name, packet))
             client.outbox.clear()

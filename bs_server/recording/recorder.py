@@ -68,7 +68,7 @@ class Recorder:
             self._commit()
         if live:
             write_whole(self._folder / records.LIVE, json.dumps(live, allow_nan=False))
-        if station.limits and time.monotonic() >= self._summary_s:
+        if station.limits and not self._uncommitted and time.monotonic() >= self._summary_s:
             self.write_summary(station, "running", None)
             self._summary_s = time.monotonic() + _SUMMARY_EVERY_S
 

@@ -23,6 +23,8 @@ from bs_server.rounds.round import FinishedRound
 from protocol.device import EnergySource
 from workloads.settings import FUSED
 
+_HAND_OVER_S = 10.0
+"""After this much silence, another client behind the same meter does the counting."""
 _SATURATED_LOAD = 0.9
 _SATURATED_WAIT = 0.1
 
@@ -76,9 +78,15 @@ class Totals:
         meter, now = reading.meter, reading.telemetry
         if meter is None or now.energy_j is None:
             return
-        blank = MeterTotals(
-            kind=meter.kind, covers=meter.covers, clients=[], window_s=0, total_j=0, above_idle_j=0
-        )
+        blank: MeterTotals = {
+            "kind": meter.kind,
+            "covers": meter.covers,
+            "clients": [],
+            "window_s": 0.0,
+            "bridged_s": 0.0,
+            "total_j": 0.0,
+            "above_idle_j": 0.0,
+        }
         totals = self.beyond_rows["meters"].setdefault(meter.identity, blank)
         if reading.client not in totals["clients"]:
             totals["clients"].append(reading.client)
@@ -87,12 +95,13 @@ class Totals:
             window_s = now.clock_s - last.telemetry.clock_s
             spent_j = now.energy_j - (last.telemetry.energy_j or 0.0)
             totals["window_s"] += window_s
+            totals["bridged_s"] += now.bridged_s - last.telemetry.bridged_s
             totals["total_j"] += spent_j
             if meter.idle_w is None or totals["above_idle_j"] is None:
                 totals["above_idle_j"] = None
             else:
                 totals["above_idle_j"] += spent_j - meter.idle_w * window_s
-        elif reading.received_s - last.received_s < self._plan.study.station.silence_s:
+        elif last.client != reading.client and reading.received_s - last.received_s < _HAND_OVER_S:
             return
         self._last_readings[meter.identity] = reading
 

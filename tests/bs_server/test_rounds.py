@@ -48,6 +48,13 @@ def test_a_late_upload_is_dropped_and_still_costs_its_energy():
         assert row["radio_j"] > 0
 
 
+@pytest.mark.parametrize("skew_s", [-3600.0, 3600.0])
+def test_clocks_an_hour_apart_change_no_duration(skew_s):
+    for skewed, level in zip(Bench(skew_s=skew_s).run().rows, Bench().run().rows, strict=True):
+        for field in ("compute_s", "uplink_s", "latency_s"):
+            assert skewed[field] == pytest.approx(level[field])
+
+
 def test_the_download_delays_training():
     bench = Bench(radio={"downlink_bps": 1e5}).run()
     row, finished = bench.rows[0], bench.finished[0]

@@ -134,3 +134,14 @@ def test_the_command_prints_one_json_object_and_light_commands_import_no_torch(t
         command = [sys.executable, "-X", "importtime", "-m", "mflctl", *arguments]
         imports = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
         assert "torch" not in imports.stderr
+
+
+def test_a_task_that_cannot_build_its_model_ends_the_run_with_its_traceback(simulate, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import mflctl\nclass Mine(mflctl.Task):\n"
+        "    def load(self): return self.read('smartwatch')\n"
+        "    def submodel(self, modality, shape, classes): return shape[7]\n"
+    )
+    with pytest.raises(mflctl.RunError, match=r'(?s)mine.py", line 4.*IndexError'):
+        simulate(task="mine.py:Mine", out="out")
+    assert "IndexError" in (tmp_path / "out/logs/simulator.log").read_text()
