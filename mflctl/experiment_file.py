@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from deploy.experiment import Experiment
 from mfl_base.errors import InputError, unknown
 from mfl_base.files import read_toml, write_whole
-from mfl_base.plugins import plugin_file
+from mfl_base.plugins import plugin_file, spec_of
 from mfl_base.settings import tidy_key, validated
 from mflctl.scenarios import SCENARIOS
 
@@ -110,6 +110,7 @@ def _leaves(
 def _resolved(keys: tuple[str, ...], value: Any, base: Path) -> Any:
     name, field = ".".join(keys), _fields().get(keys)
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    value = spec_of(value) if isinstance(value, type) else value
 
     def absolute(text: str | Path) -> str:
         return os.path.abspath(base / Path(text).expanduser())  # noqa: PTH100 - keeps links

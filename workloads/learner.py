@@ -7,6 +7,7 @@ over the modalities that the sample has.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,11 +24,20 @@ from workloads.shard import Shard
 from workloads.submodel import Submodel, fingerprint, seeded
 from workloads.task import make_task
 
-# A process that has used torch's thread pool hangs after a fork, and sums depend on the count.
-torch.set_num_threads(1)
-
 _VALUES_AT_ONCE = 2**17
 """Input values in one pass through a submodel, when evaluating or summing a full batch."""
+
+
+@contextmanager
+def borrowed_torch() -> Iterator[None]:
+    """Let a learner work in a user's process, and give that its own settings back afterwards."""
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class Learner:
     """Serves any number of clients in turn, but only one thread at a time."""
 
     def __init__(self, blueprint: Blueprint, training: TrainingSettings) -> None:
+        # A process that has used torch's thread pool hangs after a fork, and sums depend on it.
         torch.set_num_threads(1)
         self.blueprint, self.training = blueprint, training
         self._task = make_task(blueprint.task)

@@ -71,11 +71,14 @@ def make_task(settings: TaskSettings) -> Task:
     name = settings.name
     if name.lower() in (SMARTWATCH, PAYLOAD) or is_data_file(name):
         return Task(settings)
-    if name.endswith(".py"):
-        raise InputError(f"Name the task's class too, as {name}:MyTask.")
-    if ":" not in name and Path(name).suffix:
+    if ":" not in name and Path(name).suffix not in ("", ".py"):
         raise InputError(f"mflctl cannot read {name}. Save the data as a .npz or .csv file.")
     from workloads.datasets.catalog import NAMES
 
     built_in = dict.fromkeys((SMARTWATCH, PAYLOAD, *NAMES), "workloads.task:Task")
     return load_plugin(name, Task, built_in)(settings)
+
+
+def read_data(source: str | os.PathLike[str]) -> Dataset:
+    """Read a .npz or .csv file, or a data set that mflctl knows by name, as a run would."""
+    return Task(TaskSettings()).read(source)
