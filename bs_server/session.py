@@ -61,7 +61,8 @@ class Session:
         status: Status = "completed"
         reason, code = None, DONE
         with on_interrupt(lambda number: setattr(self, "signal", number)):
-            for step in (lambda: drive(self._open()), self._close):
+            steps: list[Callable[[], None]] = [lambda: drive(self._open()), self._close]
+            for step in steps:
                 try:
                     step()
                 except Exception as error:

@@ -137,8 +137,10 @@ class Client:
 
     def _enter(self, epoch: str) -> None:
         """Forget all that an earlier base station said."""
-        self._epoch, self._admitted, self._beacon, self._round = epoch, False, 0, 0
-        self._downloads, self._downloading = Downloads(self._layouts), False
+        self._epoch, self._admitted, self._round = epoch, False, 0
+        self._beacon: int = 0
+        self._downloads: Downloads = Downloads(self._layouts)
+        self._downloading = False
         self._residuals: Weights = {}
         self.turn: Turn | None = None
 

@@ -114,8 +114,8 @@ def _profile(plan: ClientPlan, learner: Learner, shard: Shard, weights: Weights)
     if device.speed == "profile":
         profile = profiler.fitted(device.profile, learner)
     else:
-        cpu_clock = {"clock_s": lambda: time.thread_time() / share}
-        profile = measure(**cpu_clock) if device.speed == "share" else measure()
+        held = device.speed == "share"
+        profile = measure(1, lambda: time.thread_time() / share if held else time.perf_counter())
         profile = profile.model_copy(update={"encode_s_per_weight": _ENCODE_S_PER_WEIGHT / share})
     first_guesses = {
         "overhead_s": profile.overhead_s or _FIRST_OVERHEAD_S,

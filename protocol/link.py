@@ -47,7 +47,7 @@ class Link:
         self.connections = 0
         self.trouble = "no answer yet"
         """Why the link is not up."""
-        self.inbox: deque[tuple[str, bytes]] = deque()
+        self.inbox: deque[tuple[str, bytes | bytearray]] = deque()
         self._loop, self._access, self._client_id = loop, access, client_id
         self._subscriptions, self._will = subscriptions, will
         self._tls = client_context(access) if access.tls else None

@@ -181,7 +181,9 @@ def frame(packet: Packet) -> bytes:
     return b"".join([len(text).to_bytes(_LENGTH_BYTES, "little"), text, *packet.pieces])
 
 
-def unframe(payload: bytes, expected: TypeAdapter[Message]) -> tuple[Message, memoryview]:
+def unframe(
+    payload: bytes | bytearray, expected: TypeAdapter[Message]
+) -> tuple[Message, memoryview]:
     length = int.from_bytes(payload[:_LENGTH_BYTES], "little")
     end = _LENGTH_BYTES + length
     if length > MAX_JSON_BYTES or end > len(payload):

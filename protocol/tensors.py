@@ -98,7 +98,7 @@ def read(blob: memoryview, layout: Layout, bits_per_weight: int = FULL_PRECISION
         values = quantisation.restore(tensors["steps"], tensors["codes"], bits_per_weight)
         vector = np.concatenate([values[: layout.parameters], tensors["buffers"]])
     vector.flags.writeable = False
-    return vector  # type: ignore[return-value]
+    return vector
 
 
 def decode(blob: memoryview, layout: Layout, bits_per_weight: int = FULL_PRECISION) -> Vector:

@@ -198,7 +198,7 @@ class Station:
                 deadline_s=limit_s,
                 download_s=opening.download_s,
                 rate_bps=terms.rate_bps if study.radio.emulate else None,
-                bits_per_weight=terms.bits_per_weight,  # type: ignore[arg-type]
+                bits_per_weight=terms.bits_per_weight,
                 clock=terms.clock,
                 work=terms.work,
                 accepted_round=member.accepted_round,

@@ -73,7 +73,7 @@ class Host:
         signal.signal(signal.SIGINT, lambda *_: os.kill(station, signal.SIGINT))
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the whole group gets it
         for group in self._orders["groups"]:
-            start = partial(self._start_clients, group)
+            start: Callable[[], int] = partial(self._start_clients, group)
             self._starters[start()] = start, time.monotonic(), 0
         while True:
             with contextlib.suppress(OSError):  # a full disk is the station's to report
