@@ -49,8 +49,8 @@ def plugin_files(study: "Study") -> dict[str, bytes]:
     Plugins named as `file.py:Name` travel in the bundles instead.
     """
     files: dict[str, bytes] = {}
-    specs = {"task": study.task, "policy": study.policy, "aggregator": study.aggregator}
-    for kind, spec in ((kind, section.name) for kind, section in specs.items()):
+    for kind in ("task", "policy", "aggregator"):
+        spec: str = getattr(study, kind).name
         for point in metadata.entry_points(group=f"mflctl.{kind}", name=spec):
             about = f"Metadata-Version: 2.1\nName: mflctl-{kind}\nVersion: 0\n"
             listed = f"[{point.group}]\n{point.name} = {point.value}\n"

@@ -15,12 +15,38 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from protocol.tensors import Weights
+    from workloads.learner import Learner
+    from workloads.shard import Shard
 
 MEASURE, GO = "measure", "go"
 REPLY_DESCRIPTOR = 4
-_WINDOW_S = 0.5
-"""Many scheduler ticks and quota periods, since the kernel enforces a quota only on average."""
+_WINDOW_S = 1.0
+_LONGEST_ROUND_S = 2.0
+_FEWEST_SAMPLES = 256
+_OVERDRAFT_S = 0.004
+"""The kernel may let a quota be overrun by a scheduler tick, and takes that back later."""
+
+
+def round_timer(
+    learner: "Learner", shard: "Shard", weights: "Weights", target_s: float | None
+) -> Callable[[], float]:
+    """Return a function that times a round's training; a long one is scaled up from a part."""
+    from edge_client.profiler import train_on
+
+    held = {modality: weights[modality] for modality in shard.modalities}
+    affordable = shard.samples * _LONGEST_ROUND_S / target_s if target_s else 0
+
+    def round_s() -> float:
+        started_s = time.perf_counter()
+        samples = train_on(learner, shard, held, max(round(affordable), _FEWEST_SAMPLES))
+        whole = shard.samples * learner.training.epochs
+        return (time.perf_counter() - started_s) * whole / samples
+
+    return round_s
 
 
 def hold(measure: Callable[[], float], target_s: float | None) -> None:
@@ -28,17 +54,21 @@ def hold(measure: Callable[[], float], target_s: float | None) -> None:
     measure()  # the first step loads code, which would take long under a quota
     _reply([target_s, _peak_mb()])
     while (order := sys.stdin.readline().strip()) == MEASURE:
-        _reply(_mean_s(measure))
+        _reply(_typical_s(measure))
     if order != GO:
         _end_with_input()
     threading.Thread(target=_end_with_input, daemon=True).start()
 
 
-def _mean_s(measure: Callable[[], float]) -> float:
-    until_s, times_s = time.monotonic() + _WINDOW_S, [measure()]
-    while time.monotonic() < until_s:
+def _typical_s(measure: Callable[[], float]) -> float:
+    """Rest between rounds, as in a run: a rested container starts with a period's quota in hand."""
+    until_s, times_s = time.monotonic() + _WINDOW_S, list[float]()
+    while time.monotonic() < until_s or len(times_s) < 3:
+        wall_s, cpu_s = time.monotonic(), time.process_time()
         times_s.append(measure())
-    return statistics.fmean(times_s)
+        slowdown = (time.monotonic() - wall_s) / max(time.process_time() - cpu_s, _OVERDRAFT_S)
+        time.sleep(_OVERDRAFT_S * slowdown)
+    return statistics.median(times_s)
 
 
 def _peak_mb() -> float:

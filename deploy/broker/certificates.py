@@ -51,7 +51,7 @@ def issue(run_id: str) -> Certificates:
             SERVER_NAME,
             key,
             x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]),
-            x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]),
+            x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH]),
         ),
         key.private_bytes(
             pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

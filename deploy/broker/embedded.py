@@ -23,7 +23,7 @@ def _covers(filters: list[str], topic: str) -> bool:
     return topic in filters or (last != "#" and f"{parent}/+" in filters)
 
 
-class Doorkeeper(BaseAuthPlugin, BaseTopicPlugin):
+class Doorkeeper(BaseAuthPlugin, BaseTopicPlugin):  # type: ignore[misc]
     """Admits the run's accounts, each to its own topics."""
 
     @dataclass
@@ -52,7 +52,7 @@ class _Payload(bytes):
         return f"<{len(self)} bytes>"
 
 
-class _Broker(Broker):
+class _Broker(Broker):  # type: ignore[misc]
     async def _broadcast_message(
         self, session: Any, topic: str | None, data: Any, force_qos: int | None = None
     ) -> None:

@@ -210,7 +210,7 @@ class DockerBackend(Backend):
 
     def _containers(self) -> list[dict[str, Any]]:
         with engine.explained("list the run's containers"):
-            return self._api.containers(all=True, filters=self._filters)
+            return list(self._api.containers(all=True, filters=self._filters))
 
     @property
     def _filters(self) -> dict[str, Any]:

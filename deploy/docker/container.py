@@ -64,10 +64,14 @@ class Container:
     ) -> None:
         """Make it, with `files` in `BUNDLE` for `owner` alone. `limits` go to its host config."""
         api, network = self._api, network_name(self._site)
+        limits |= {
+            "network_mode": network,
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges", *limits.get("security_opt", ())],
+            "log_config": {"type": "json-file", "config": {"max-size": "1m"}},
+        }
+        endpoints: Any = {network: api.create_endpoint_config(aliases=[self.name])}
         with explained(f"create the container of {self.name}"):
-            hardened = {"cap_drop": ["ALL"], "security_opt": ["no-new-privileges"]}
-            hardened["security_opt"] += limits.pop("security_opt", [])
-            log = {"type": "json-file", "config": {"max-size": "1m"}}
             api.create_container(
                 image,
                 ["-c", shell, "sh", *argv],
@@ -79,12 +83,8 @@ class Container:
                 labels={RUN_LABEL: self._site.run_id, PART_LABEL: self.name},
                 stdin_open=True,
                 use_config_proxy=False,
-                host_config=api.create_host_config(
-                    network_mode=network, log_config=log, **hardened, **limits
-                ),
-                networking_config=api.create_networking_config(
-                    {network: api.create_endpoint_config(aliases=[self.name])}
-                ),
+                host_config=api.create_host_config(**limits),
+                networking_config=api.create_networking_config(endpoints),
             )
             bundle = {f"{BUNDLE[1:]}/{name}": content for name, content in files.items()}
             api.put_archive(self._id, "/", archive(bundle, private_to=owner))
