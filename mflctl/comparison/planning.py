@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from deploy.experiment import Experiment
 from mfl_base.errors import InputError
-from mfl_base.plugins import plugin_file
+from mfl_base.plugins import code_files, spec_of
 from mfl_base.settings import tidy_key
 from mflctl.comparison.axes import check_size, distinct, split
 from mflctl.comparison.results import Planned
 from mflctl.experiment_file import load_experiment
 from workloads.datasets import catalog
+from workloads.task import make_task
 
 BASELINES = ("random-feasible", "random")
 """What the experiment's policy meets if neither policies nor settings to vary are named."""
@@ -32,7 +33,7 @@ class Step(NamedTuple):
 def lay_out(
     file: Path | None,
     settings: Mapping[str, Any],
-    policies: Sequence[str] | None,
+    policies: Sequence[str | type] | None,
     seeds: int | Iterable[int],
     vary: Mapping[str, Sequence[Any]],
     deployed: bool,
@@ -42,7 +43,7 @@ def lay_out(
     base = load_experiment(file, {**settings, **variants[0]})
     if policies is None:
         policies = list(dict.fromkeys([base.policy.name, *(() if vary else BASELINES)]))
-    named = split(policies) if isinstance(policies, str) else policies
+    named = split(policies) if isinstance(policies, str) else map(spec_of, policies)
     names = distinct("policy", [name if ":" in name else name.strip().lower() for name in named])
     if isinstance(seeds, int):
         check_size(seeds)
@@ -66,7 +67,7 @@ def lay_out(
 
 
 def _names_policy(key: str, value: Any) -> bool:
-    return tidy_key(key) in ("policy", "policy.name") and isinstance(value, str)
+    return tidy_key(key) in ("policy", "policy.name") and isinstance(value, str | type)
 
 
 def _variants(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
@@ -101,10 +102,12 @@ def _slug(label: str) -> str:
 def _fingerprint(experiment: Experiment, deployed: bool, digest: Callable[[Path], str]) -> str:
     """Hash all that shapes a run's results but its seed, with the user's code and data."""
     task = experiment.task.name
-    data = str(catalog.cache_file(task)) if task in catalog.NAMES else task
-    named = [data, experiment.policy.name, experiment.aggregator.name, experiment.radio.trace or ""]
-    files = [plugin_file(name) or Path(name) for name in [*named, *experiment.devices.profiles]]
+    make_task(experiment.task)
+    data = catalog.cache_file(task) if task in catalog.NAMES else task
+    files = map(Path, [data, experiment.radio.trace or "", *experiment.devices.profiles])
     hashes = [digest(file) for file in files if file.is_absolute() and file.is_file()]
+    for spec in (task, experiment.policy.name, experiment.aggregator.name):
+        hashes += sorted(hashlib.sha256(code).hexdigest() for code in code_files(spec).values())
     settings = experiment.model_dump(mode="json", exclude={"seed", "tensorboard", "broker"})
     described = json.dumps([settings, hashes, deployed], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bs_server.policies.seam import Policy
 from bs_server.settings import StopSettings
 from deploy.devices import host_cores
 from mfl_base.errors import InputError, RunError
@@ -19,6 +20,7 @@ from mflctl.display.text import percent, printable
 from mflctl.run_folder import read_summary
 from mflctl.running import PathLike
 from mflctl.runs import load_run
+from workloads.task import Task
 
 TABLE = "comparison.csv"
 RUN_TABLE = "runs.csv"
@@ -47,12 +49,12 @@ def stop_on_signals() -> None:
 def compare(
     experiment: PathLike | None = None,
     *,
-    policies: Sequence[str] | None = None,
+    policies: Sequence[str | type[Policy]] | None = None,
     seeds: int | Iterable[int] = 5,
     vary: Mapping[str, Sequence[Any]] | None = None,
     clients: int | None = None,
     rounds: int | None = None,
-    task: PathLike | None = None,
+    task: PathLike | type[Task] | None = None,
     out: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     target_accuracy: float | str | None = None,

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from mfl_base.errors import InputError
 
 MAX_FILE_BYTES = 128 * 2**20
+_USUAL_BYTES = 2**20
+"""A read reserves all that it asks for, which is slow over thousands of small files."""
 LFS_STUB = b"version https://git-lfs"
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
@@ -106,7 +108,9 @@ def _members(archive: Path, wanted: re.Pattern[str]) -> Iterator[Found]:
 
 def _read(place: str, name: re.Match[str], file: IO[bytes]) -> Found:
     try:
-        content = file.read(MAX_FILE_BYTES + 1)
+        content = file.read(_USUAL_BYTES)
+        if len(content) == _USUAL_BYTES:
+            content += file.read(MAX_FILE_BYTES)
         if content.startswith(b"\x1f\x8b"):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
     except _DAMAGE as error:
