@@ -22,3 +22,8 @@ def meter_settings(meter: str, settings: dict[str, Any]) -> tuple[MeterSettings,
         return validated(MeterSettings, {"name": meter} | flags, "The meter"), rest
     in_file = {tidy_key(key): value for key, value in read_toml(Path(meter)).items()}
     return validated(MeterSettings, in_file | flags, meter), rest
+
+
+def check_unset(meter: MeterSettings) -> None:
+    if meter != MeterSettings():
+        raise InputError("--meter is for this machine. A board's meter stands in the inventory.")

@@ -9,17 +9,17 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from deploy.experiment import Experiment
 from deploy.profile_files import estimate_for, save_profile
 from edge_client.meters.settings import MeterSettings
 from edge_client.meters.sysfs import read_label
 from mfl_base.errors import InputError
-from mfl_base.files import read_toml
-from mfl_base.settings import tidy_key, validated
 from mfl_base.units import with_prefix
 from mflctl.display.text import aligned, percent, printable
 from mflctl.experiment_file import load_experiment
+from mflctl.meter_options import check_unset, meter_settings
 from protocol.device import Profile
-from workloads.prepare import prepare
+from workloads.prepare import Prepared, prepare
 
 _MOST_SECONDS = 3600
 
@@ -28,24 +28,38 @@ def profile_here(
     file: Path | None, settings: dict[str, Any], meter: str, seconds: float, out: Path | None
 ) -> tuple[Profile, Path]:
     """`settings` has an experiment's dotted keys, and the meter's as `meter.KEY`."""
-    if not 0 < seconds <= _MOST_SECONDS:
-        raise InputError(f"--seconds {seconds:g}: give more than 0 and at most {_MOST_SECONDS}.")
-    of_meter = {key: settings[key] for key in settings if tidy_key(key).startswith("meter.")}
-    meter_settings = _meter_settings(meter, of_meter)
-    experiment = load_experiment(file, {k: settings[k] for k in settings if k not in of_meter})
-    path = _writable(out)
-    whole = {"missing": 0.0, "partition": "even", "samples_per_client": None}
-    prepared = prepare(experiment.task, experiment.data.model_copy(update=whole), 1, 0)
+    of_meter, experiment = _asked(file, settings, meter, seconds)
+    path, prepared = _writable(out), _samples(experiment)
 
     from edge_client.survey import survey
     from workloads.learner import Learner
 
-    board = read_label(Path(meter_settings.sysfs, "firmware/devicetree/base/model"))
+    board = read_label(Path(of_meter.sysfs, "firmware/devicetree/base/model"))
     learner = Learner(prepared.blueprint, experiment.training)
-    found = survey(learner, prepared.shards[0], meter_settings, estimate_for(board), seconds, _say)
+    found = survey(learner, prepared.shards[0], of_meter, estimate_for(board), seconds, _say)
     profile = found.model_copy(update={"name": platform.node()[:200]})
     save_profile(profile, path)
     return profile, path
+
+
+def profile_boards(
+    file: Path | None, settings: dict[str, Any], meter: str, seconds: float, out: Path | None
+) -> tuple[list[tuple[Profile, Path]], list[str]]:
+    """Write a file for each board of `deploy.inventory`. Also return why any board has none."""
+    from deploy.ssh.inventory import load_inventory
+    from deploy.ssh.surveys import survey_boards
+
+    of_meter, experiment = _asked(file, settings, meter, seconds)
+    check_unset(of_meter)
+    entries = load_inventory(Path(experiment.deploy.inventory or ""))
+    if not any(entry.ssh for entry in entries):
+        raise InputError("No device of the inventory has `ssh`. Run `mflctl profile` on each.")
+    folder = out or _unused("profiles", "")
+    paths = {entry.name: _writable(folder / f"{entry.name}.json") for entry in entries}
+    profiles, failures = survey_boards(entries, experiment, _samples(experiment), seconds)
+    for profile in profiles:
+        save_profile(profile, paths[profile.name])
+    return [(profile, paths[profile.name]) for profile in profiles], failures
 
 
 def described(profile: Profile, path: Path) -> str:
@@ -72,25 +86,28 @@ def described(profile: Profile, path: Path) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
-def _meter_settings(meter: str, dotted: dict[str, Any]) -> MeterSettings:
-    flags = {tidy_key(key.partition(".")[2]): value for key, value in dotted.items()}
-    if "password" in flags:
-        raise InputError(
-            "Other users can read a command line. Put the meter's settings, with the password, in "
-            "a file and give it as --meter FILE.toml."
-        )
-    if not meter.lower().endswith(".toml"):
-        return validated(MeterSettings, {"name": meter} | flags, "The meter")
-    in_file = {tidy_key(key): value for key, value in read_toml(Path(meter)).items()}
-    return validated(MeterSettings, in_file | flags, meter)
+def _asked(
+    file: Path | None, settings: dict[str, Any], meter: str, seconds: float
+) -> tuple[MeterSettings, Experiment]:
+    if not 0 < seconds <= _MOST_SECONDS:
+        raise InputError(f"--seconds {seconds:g}: give more than 0 and at most {_MOST_SECONDS}.")
+    of_meter, settings = meter_settings(meter, settings)
+    return of_meter, load_experiment(file, settings)
+
+
+def _samples(experiment: Experiment) -> Prepared:
+    whole = {"missing": 0.0, "partition": "even", "samples_per_client": None}
+    return prepare(experiment.task, experiment.data.model_copy(update=whole), 1, 0)
+
+
+def _unused(stem: str, suffix: str) -> Path:
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for each in stems if not (path := Path(each + suffix)).exists())
 
 
 def _writable(out: Path | None) -> Path:
     """Settle the file before measuring, so that no measurement is lost."""
-    numbered = (Path(f"profile-{number}.json") for number in itertools.count(2))
-    path = out or next(
-        p for p in itertools.chain([Path("profile.json")], numbered) if not p.exists()
-    )
+    path = out or _unused("profile", ".json")
     folder = next(parent for parent in path.absolute().parents or [path] if parent.exists())
     if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write the file {path}. Name another with --out.")

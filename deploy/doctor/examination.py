@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deploy.broker.local import find_mosquitto, open_broker
 from deploy.broker.settings import BrokerSettings
@@ -25,6 +26,9 @@ from mfl_base.errors import InputError, RunError
 from mfl_base.files import write_whole
 from mfl_base.plugins import copy_code
 from protocol.access import Access
+
+if TYPE_CHECKING:
+    from deploy.experiment import Experiment
 
 _PROBE_TIMEOUT_S = 300.0
 _WRITTEN_S = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
@@ -44,16 +48,14 @@ def examine_here(meter: MeterSettings, broker: BrokerSettings) -> list[Finding]:
     ]
 
 
-def examine_boards(
-    entries: Sequence[Entry], broker: BrokerSettings, requirements: Sequence[str]
-) -> dict[str, list[Finding]]:
+def examine_boards(entries: Sequence[Entry], experiment: "Experiment") -> dict[str, list[Finding]]:
     """Set each board up as a run would, since torch and the meter can be tried only then."""
     joins = Finding("ssh", "ok", "It joins by itself; run `mflctl doctor` on it.")
     found = {entry.name: [] if entry.ssh else [joins] for entry in entries}
-    with visiting(entries, requirements) as (boards, house):
+    with visiting(entries, experiment) as (boards, house):
         reached, unreached = on_each(boards, Board.connect)
         callers = [board.facts["caller"] for board in reached]
-        with _place_of_broker(broker, *station_addresses(entries, callers)) as access:
+        with _place_of_broker(experiment.broker, *station_addresses(entries, callers)) as access:
 
             def examine(board: Board) -> None:
                 own = found[board.name]

@@ -115,7 +115,7 @@ def of_death(check: str, what: str, status: int, lines: list[str]) -> Finding:
         return Finding(check, "problem", text, "Stop other programs, or take a smaller model.")
     last = next((line.strip().rstrip(".") for line in reversed(lines) if line.strip()), "no word")
     how = f"died of signal {-status}" if status < 0 else "failed"
-    fix = "Mend that, or delete ~/.cache/mflctl there to have it set up anew."
+    fix = "If its files are damaged, delete ~/.cache/mflctl there to have it set up anew."
     if "No module named" in last:
         fix = "Add the package to deploy.requirements, or install it where you keep the packages."
     return Finding(check, "problem", f"{what} {how}: {last}.", fix)

@@ -174,7 +174,7 @@ class Agent:
         parent = Path(in_memory, "mflctl") if os.access(in_memory, os.W_OK) else store()
         bundle = self._hold(parent / "runs", label)
         for name, content in files.items():
-            (bundle / name).parent.mkdir(exist_ok=True)
+            (bundle / name).parent.mkdir(parents=True, exist_ok=True)
             (bundle / name).write_bytes(base64.b64decode(content))
         for name, item in links.items():
             (bundle / name).symlink_to(store() / item)

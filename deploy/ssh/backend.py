@@ -79,7 +79,7 @@ class SshBackend(ProcessBackend):
 
         callers = [board.facts["caller"] for board in self._boards]
         listen_host, dial_host = station_addresses(self._entries, callers)
-        house = Wheelhouse(launch.experiment.deploy.requirements, self.site.state_folder)
+        house = Wheelhouse(launch.experiment, self.site.state_folder)
         self._on_each(lambda board: board.install(house))
         broker = self.start_broker(launch, listen_host)
         accesses = {entry.name: broker.access(entry.name, remote=True) for entry in self._entries}
@@ -106,9 +106,9 @@ class SshBackend(ProcessBackend):
         code = super().poll()
         failed = [f"{each.board.name}: {each.failure}" for each in self._keepers if each.failure]
         if code is None and failed and not self._allow_missing:
-            begun = (self.site.folder / records.ROUNDS).stat().st_size > self._rounds_bytes
+            begun = (self.site.folder / records.ROUNDS).stat().st_size != self._rounds_bytes
             if not begun:
-                raise RunError("\n".join(failed))
+                raise RunError("\n".join([*failed, f"See {self.site.folder / records.LOGS}."]))
         return code
 
     def interrupt(self) -> None:

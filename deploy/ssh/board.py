@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from deploy import children
 from deploy.doctor.findings import BoardError, Finding, of_facts
@@ -20,6 +20,9 @@ from deploy.ssh.session import Session
 from deploy.ssh.wheels import Wheelhouse, file_hash, zipped
 from edge_client.plan import SHARD_FILE
 from protocol.access import Access
+
+if TYPE_CHECKING:
+    from deploy.experiment import Experiment
 
 Result = TypeVar("Result")
 
@@ -162,7 +165,7 @@ class Board:
 
 
 def bundle_files(bundle: Path, leave_out: str = "") -> dict[str, bytes]:
-    paths = (path for path in bundle.rglob("*") if path.is_file() and path.name != leave_out)
+    paths = (path for path in bundle.rglob("*") if path.is_file() and path != bundle / leave_out)
     return {path.relative_to(bundle).as_posix(): path.read_bytes() for path in paths}
 
 
@@ -196,13 +199,13 @@ def on_each(
 
 @contextmanager
 def visiting(
-    entries: Sequence[Entry], requirements: Sequence[str]
+    entries: Sequence[Entry], experiment: "Experiment"
 ) -> Iterator[tuple[list[Board], Wheelhouse]]:
     """Yield the boards that have an ssh destination, not yet connected, for work outside a run."""
     with tempfile.TemporaryDirectory() as scratch:
         boards = [Board(entry, Path(scratch), lambda _: None) for entry in entries if entry.ssh]
         try:
-            yield boards, Wheelhouse(requirements, Path(scratch))
+            yield boards, Wheelhouse(experiment, Path(scratch))
         finally:
             on_each(boards, Board.close)
             children.stop(Path(scratch))

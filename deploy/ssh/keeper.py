@@ -26,7 +26,7 @@ class Keeper:
     ) -> None:
         self.board = board
         self.failure: str | None = None
-        """Why the client itself last ended badly."""
+        """Why the client last ended or could not start, unless it was the network."""
         self._launch, self._house, self._access = launch, house, access
         self._note_state, self._state = note_state, ""
         self._bundle = Path()
@@ -70,6 +70,8 @@ class Keeper:
                 self.failure = str(of_death("client", "Its client", status, lines))
                 self._tell(f"down, and will be started again. {self.failure}")
             except (BoardError, OSError) as error:
+                if not isinstance(error, BoardError) or error.finding.check != "ssh":
+                    self.failure = str(error)
                 self._tell(f"out of reach, and will be tried again. {error}")
             if time.monotonic() - started_s > _SETTLED_S:
                 pause_s = _FIRST_PAUSE_S

@@ -40,7 +40,7 @@ def survey_boards(
 
     site = Site(f"profile-{os.getpid()}", Path(), "ssh", children.identity(os.getpid()))
     try:
-        with visiting(entries, experiment.deploy.requirements) as (boards, house):
+        with visiting(entries, experiment) as (boards, house):
             profiles, errors = on_each(boards, survey)
     finally:
         site.remove()

@@ -10,6 +10,7 @@ import threading
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deploy import children, sources
 from deploy.doctor.findings import BoardError
@@ -17,7 +18,8 @@ from deploy.ssh.agent import Facts
 from deploy.ssh.progress import say
 from mfl_base.files import user_folder
 
-_PIP_TIMEOUT_S = 3600.0
+if TYPE_CHECKING:
+    from deploy.experiment import Experiment
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:
@@ -48,7 +50,8 @@ def platform_options(facts: Facts) -> list[str]:
 class Wheelhouse:
     """It goes by this machine's pip configuration. Several threads may ask at once."""
 
-    def __init__(self, requirements: Sequence[str], state_folder: Path) -> None:
+    def __init__(self, experiment: "Experiment", state_folder: Path) -> None:
+        requirements = experiment.deploy.requirements
         self.source_files = sources.source_files()
         self.source_item = f"sources/{sources.content_hash(self.source_files)}"
         self._state_folder = state_folder
@@ -101,7 +104,7 @@ class Wheelhouse:
 
     def _stand_in(self) -> Path:
         """A user's package may require mflctl, which reaches a board as source instead."""
-        about = next(name for name in self.source_files if name.endswith(".dist-info/METADATA"))
+        about = next(name for name in self.source_files if name.startswith("mflctl-"))
         folder = about.partition("/")[0]
         path = self._state_folder / f"{folder.removesuffix('.dist-info')}-py3-none-any.whl"
         tags = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -118,7 +121,7 @@ class Wheelhouse:
             argv += ["--disable-pip-version-check", f"--dest={partial}", *arguments]
             pip = children.spawn(self._state_folder, "pip", argv, log_path)
             try:
-                status = pip.wait(_PIP_TIMEOUT_S)
+                status = pip.wait()
             finally:
                 children.stop(self._state_folder, "pip")
             if status:
