@@ -26,7 +26,7 @@ from mflctl.runs import Run
 
 SHARES = [0.4, 0.2, 0.1, 0.05]
 TARGETS_S_PER_SAMPLE = [1e-4, 2e-4, 5e-4, 1e-3]
-EVERYONE = {"radio.deadline_s": "inf", "data.missing": 0}
+EVERYONE = {"radio.deadline_s": "inf", "radio.bandwidth_hz": "10 MHz", "data.missing": 0}
 
 
 def deployed(folder: Path, clients: int, rounds: int, settings: dict[str, Any]) -> Run:

@@ -1,15 +1,20 @@
-"""A broker that the user runs: we only read its credentials and check that it answers."""
+"""A broker that the user runs: we only read its credentials and check that it takes them."""
 
 import os
-import socket
+import re
+import secrets
 import ssl
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from deploy.broker.settings import BrokerSettings, Login, is_loopback
 from mfl_base.errors import InputError, RunError, unknown
 from mfl_base.files import read_text
 from protocol.access import Access
+from protocol.tls import client_context
+
+_ANSWER_S = 10
 
 
 class OwnBroker:
@@ -22,13 +27,37 @@ class OwnBroker:
         self._clients = {name: _access(settings, login) for name, login in settings.clients.items()}
 
     def start(self) -> None:
-        host, port = self._station.host, self._station.port
-        try:
-            socket.create_connection((host, port), timeout=10).close()
-        except OSError as error:
-            raise RunError(
-                f"Your broker at {host}:{port} does not answer ({error}). Check broker.url."
-            ) from None
+        """Log in with each account now, or a wrong password would show only as a long silence."""
+        from paho.mqtt import client as mqtt
+        from paho.mqtt.enums import CallbackAPIVersion
+
+        for access in {self._station, *self._clients.values()}:
+            answers: list[Any] = []
+            client = mqtt.Client(
+                CallbackAPIVersion.VERSION2, secrets.token_hex(8), userdata=answers
+            )
+            client.on_connect = lambda _, answers, __, reason, ___: answers.append(reason)
+            client.username_pw_set(access.username, access.password)
+            place = f"Your broker at {access.host}:{access.port}"
+            try:
+                if access.tls:
+                    client.tls_set_context(client_context(access))
+                client.connect(access.host, access.port, keepalive=_ANSWER_S)
+                while not (answers or client.loop()):  # it hangs up after the keepalive
+                    pass
+                client.disconnect()
+            except ssl.SSLError as error:
+                raise InputError(
+                    f"{place} is not trusted ({error}). Check broker.ca_file."
+                ) from None
+            except OSError as error:
+                raise RunError(f"{place} does not answer ({error}). Check broker.url.") from None
+            if not answers or answers[0].is_failure:
+                raise InputError(
+                    f"{place} refused the account '{access.username or ''}' "
+                    f"({answers[0] if answers else 'it hung up'}). "
+                    "Check the password, the client certificate and the port."
+                )
 
     def access(self, name: str | None, remote: bool = False) -> Access:
         if remote and is_loopback(self._station.host):
@@ -86,7 +115,7 @@ def _password(login: Login) -> str | None:
 def _pem(path: Path | None, label: str) -> str | None:
     if path is None:
         return None
-    text = read_text(path)
-    if f"{label}-----" not in text:
+    pattern = rf"-----BEGIN [A-Z ]*{label}-----[^-]+-----END [A-Z ]*{label}-----"
+    if not (blocks := re.findall(pattern, read_text(path))):
         raise InputError(f"{path} holds no {label.lower()} in the PEM format.")
-    return text
+    return "\n".join(blocks) + "\n"

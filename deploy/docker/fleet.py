@@ -20,6 +20,8 @@ _ROOM = 4
 """The gate sees one modality trained; a round also holds the others, downloads and an upload."""
 _MEMORY_STEPS = (2.0, 1.5, 1.0)
 _FOR_CALIBRATION = 0.75
+_MESSAGING_CORES = 0.001
+"""What a connected client spends on beacons and pulses, and one at the gate does not yet."""
 _MOST_RESTARTS_IN_A_ROW = 3
 _SETTLED_S = 10.0
 
@@ -118,7 +120,8 @@ class Fleet:
                 return float(member.container.reply())
 
         first = min(_FOR_CALIBRATION * self._host_cores / len(self._members), 1.0)
-        member.cores, measured_s = quota.calibrate(step_s, target_s, first)
+        cores, measured_s = quota.calibrate(step_s, target_s, first)
+        member.cores = cores + _MESSAGING_CORES
         found = (
             f"{member.container.name} trains in {measured_s:.4g} s on {member.cores:.3g} of a "
             f"core; its profile says {target_s:.4g} s."
@@ -158,6 +161,8 @@ class Fleet:
             )
 
     def _give_up(self, member: Member, cause: str) -> None:
+        if self._closed:
+            return
         if not (member.admitted or self._allow_missing):
             raise RunError(cause)
         self._note(cause)

@@ -4,6 +4,7 @@ import queue
 import socket
 import ssl
 import stat
+import subprocess
 import uuid
 from contextlib import ExitStack
 
@@ -92,6 +93,11 @@ def connect():
         yield connect
 
 
+def listens(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(address) == 0
+
+
 def process_of(broker):
     port = broker.access(None).port
     return next(
@@ -172,8 +178,7 @@ def test_a_killed_broker_comes_back_with_the_same_access(broker, connect):
 
     def is_back():
         broker.revive()
-        with socket.socket() as probe:
-            return not dead.is_running() and probe.connect_ex((access.host, access.port)) == 0
+        return not dead.is_running() and listens((access.host, access.port))
 
     wait_until(is_back)
     assert connect(access).admitted
@@ -199,6 +204,37 @@ def test_the_users_own_broker_is_reached_with_a_password_from_outside(
     assert connect(own.access("ann")).admitted
     with pytest.raises(InputError, match="mqtts://"):
         own.access("ann", remote=True)
+    with pytest.raises(InputError, match="refused the account 'bob'"):
+        url = f"mqtt://127.0.0.1:{station.port}"
+        opened(tmp_path, url=url, username="bob", password_env="STATION_PASSWORD").start()
+
+
+@pytest.mark.skipif(not local.find_mosquitto(), reason="needs Mosquitto")
+def test_the_users_own_broker_may_ask_for_a_client_certificate(tmp_path):
+    pem, key = tmp_path / "localhost.pem", tmp_path / "localhost.key"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=me"
+    named = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", pem, "-keyout", key]
+    subprocess.run([*request.split(), *named], check=True, capture_output=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    (tmp_path / "conf").write_text(
+        f"user root\nlistener {address[1]} 127.0.0.1\ncafile {pem}\ncertfile {pem}\n"
+        f"keyfile {key}\nrequire_certificate true\nuse_identity_as_username true\n"
+    )
+    url = f"mqtts://127.0.0.1:{address[1]}"
+    own = opened(tmp_path, url=url, ca_file=pem, certificate_file=pem, key_file=key)
+    with pytest.raises(RunError, match="does not answer"):
+        own.start()
+    with subprocess.Popen([local.find_mosquitto(), "-c", tmp_path / "conf"]) as mosquitto:
+        try:
+            wait_until(lambda: listens(address))
+            own.start()
+            with pytest.raises(InputError, match="client certificate"):
+                opened(tmp_path, url=url, ca_file=pem).start()
+            with pytest.raises(InputError, match="ca_file"):
+                opened(tmp_path, url=url, certificate_file=pem, key_file=key).start()
+        finally:
+            mosquitto.kill()
 
 
 def test_auto_takes_amqtt_if_mosquitto_cannot_start_and_stop_leaves_nothing(tmp_path, monkeypatch):
