@@ -4,20 +4,15 @@ import hashlib
 import re
 from collections.abc import Mapping
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mfl_base.plugins import plugin_file
-
-if TYPE_CHECKING:
-    from bs_server.settings import Study
+from mfl_base.neighbours import module_files
 
 PACKAGES = ("mflctl", "deploy", "bs_server", "edge_client", "workloads", "protocol", "mfl_base")
 NEEDS = ("numpy", "paho-mqtt", "psutil", "pydantic", "safetensors")
 """Beside torch, which comes from `TORCH_CPU_INDEX` because its default build brings CUDA."""
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-_SUFFIXES = {".py", ".typed", ".txt", ".json", ".toml", ".sh"}
+_SUFFIXES = (".py", ".typed", ".txt", ".json", ".toml", ".sh")
 
 
 def requirement(name: str) -> str:
@@ -38,38 +33,11 @@ def source_files() -> dict[str, bytes]:
     is content with this copy.
     """
     root, version = Path(__file__).parent.parent, metadata.version("mflctl")
-    files = {name: text for package in PACKAGES for name, text in _tree(root / package).items()}
+    files: dict[str, bytes] = {}
+    for package in PACKAGES:
+        files |= module_files(root / package, _SUFFIXES)
     about = f"Metadata-Version: 2.1\nName: mflctl\nVersion: {version}\n"
     return files | {f"mflctl-{version}.dist-info/METADATA": about.encode()}
-
-
-def plugin_files(study: "Study") -> dict[str, bytes]:
-    """Return, likewise, the Python packages that a study names by `module:Name` or entry point.
-
-    Plugins named as `file.py:Name` travel in the bundles instead.
-    """
-    files: dict[str, bytes] = {}
-    for kind in ("task", "policy", "aggregator"):
-        spec: str = getattr(study, kind).name
-        for point in metadata.entry_points(group=f"mflctl.{kind}", name=spec):
-            about = f"Metadata-Version: 2.1\nName: mflctl-{kind}\nVersion: 0\n"
-            listed = f"[{point.group}]\n{point.name} = {point.value}\n"
-            files[f"mflctl_{kind}-0.dist-info/METADATA"] = about.encode()
-            files[f"mflctl_{kind}-0.dist-info/entry_points.txt"] = listed.encode()
-            spec = point.value
-        named = None if plugin_file(spec) else re.fullmatch(r"(\w+)[\w.]*:\w+", spec)
-        if named and named[1] not in PACKAGES and (found := find_spec(named[1])):
-            for place in found.submodule_search_locations or filter(None, [found.origin]):
-                files |= _tree(Path(place))
-    return files
-
-
-def _tree(top: Path) -> dict[str, bytes]:
-    return {
-        path.relative_to(top.parent).as_posix(): path.read_bytes()
-        for path in (top, *sorted(top.rglob("*")))
-        if path.suffix in _SUFFIXES and path.is_file()
-    }
 
 
 def content_hash(files: Mapping[str, bytes]) -> str:

@@ -60,6 +60,7 @@ class Container:
         files: Mapping[str, bytes],
         owner: int,
         user: str | None = None,
+        environment: Mapping[str, str] | None = None,
         **limits: Any,
     ) -> None:
         """Make it, with `files` in `BUNDLE` for `owner` alone. `limits` go to its host config."""
@@ -79,7 +80,7 @@ class Container:
                 name=self._id,
                 hostname=self.name,
                 user=user or f"{owner}:{owner}",
-                environment={"HOME": "/tmp", "USER": "mflctl"},
+                environment={"HOME": "/tmp", "USER": "mflctl", **(environment or {})},
                 labels={RUN_LABEL: self._site.run_id, PART_LABEL: self.name},
                 stdin_open=True,
                 use_config_proxy=False,

@@ -28,7 +28,7 @@ def experiment_image(api: "APIClient", experiment: "Experiment") -> str:
     if experiment.radio.shaping == "kernel":
         requirements.append(sources.requirement("pyroute2"))
     base = fetched(api, named) if named else own_image(api)
-    return _extended(api, base, requirements, sources.plugin_files(experiment))
+    return _extended(api, base, requirements) if requirements else base
 
 
 def build_arguments() -> dict[str, str]:
@@ -45,27 +45,23 @@ def own_image(api: "APIClient") -> str:
     return _built(api, files, build_arguments(), "Building the image; later runs reuse it.")
 
 
-def _extended(
-    api: "APIClient", base: str, requirements: Sequence[str], code: Mapping[str, bytes]
-) -> str:
-    """Put the user's packages, by name or from package files, and modules on top of `base`."""
-    if not (requirements or code):
-        return base
+def _extended(api: "APIClient", base: str, requirements: Sequence[str]) -> str:
+    """Install the user's packages, by name or from package files, on top of `base`."""
+    files: dict[str, bytes] = {}
+    lines = [sources.requirement("torch")]  # so that none of them swaps it for the CUDA build
+    for requirement in requirements:
+        path = Path(requirement)
+        if is_file := requirement.endswith((".whl", ".tar.gz")) and path.is_file():
+            files[path.name] = path.read_bytes()
+        lines.append(f"./{path.name}" if is_file else requirement)
+    files["list.txt"] = "\n".join(lines).encode()
     with explained(f"find the image {base}"):
-        steps = [f"# {api.inspect_image(base)['Id']}", f"FROM {base}"]
-    files = {f"code/{name}": content for name, content in code.items()}
-    if requirements:
-        lines = [sources.requirement("torch")]  # so that none of them swaps it for the CUDA build
-        for requirement in requirements:
-            path = Path(requirement)
-            if is_file := requirement.endswith((".whl", ".tar.gz")) and path.is_file():
-                files[f"packages/{path.name}"] = path.read_bytes()
-            lines.append(f"./{path.name}" if is_file else requirement)
-        files["packages/list.txt"] = "\n".join(lines).encode()
-        install = f"pip install --extra-index-url {sources.TORCH_CPU_INDEX} -r list.txt"
-        steps += ["USER 0", "COPY packages /opt/packages", f"RUN cd /opt/packages && {install}"]
-    steps += ["COPY code /opt/mflctl"] if code else []
-    files["Dockerfile"] = "\n".join([*steps, f"USER {USER_ID}:{USER_ID}"]).encode()
+        base_id = api.inspect_image(base)["Id"]
+    files["Dockerfile"] = (
+        f"# {base_id}\nFROM {base}\nUSER 0\nCOPY . /opt/packages\nRUN cd /opt/packages"
+        f" && pip install --extra-index-url {sources.TORCH_CPU_INDEX} -r list.txt\n"
+        f"USER {USER_ID}:{USER_ID}\n"
+    ).encode()
     return _built(api, files, {}, "Adding the experiment's packages to the image.")
 
 

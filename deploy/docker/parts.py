@@ -8,6 +8,7 @@ from deploy.broker.credentials import Accounts
 from deploy.docker import ownership
 from deploy.docker.container import BUNDLE, GATED, ON_A_LIFELINE, Container
 from deploy.docker.image import USER_ID
+from mfl_base.process import KEEP_FREED_MEMORY
 
 if TYPE_CHECKING:
     from deploy.launch import Launch
@@ -23,7 +24,9 @@ def create_broker(container: Container, image: str, accounts: Accounts) -> None:
     texts = config.mosquitto_files(accounts, listeners, PurePosixPath(BUNDLE))
     files = {name: text.encode() for name, text in texts.items()}
     argv = ["mosquitto", "-c", f"{BUNDLE}/{config.MOSQUITTO_CONFIG}"]
-    container.create(image, ON_A_LIFELINE, argv, files, _MOSQUITTO_USER_ID)
+    container.create(
+        image, ON_A_LIFELINE, argv, files, _MOSQUITTO_USER_ID, environment=KEEP_FREED_MEMORY
+    )
 
 
 def create_station(
@@ -39,6 +42,7 @@ def create_station(
         files,
         user,
         f"{user}:{group}",
+        KEEP_FREED_MEMORY,
         mounts=[{"Type": "bind", "Source": str(folder), "Target": _RUN_FOLDER}],
         security_opt=["label=disable"],  # or SELinux keeps it from the folder
         **_resolver(launch),

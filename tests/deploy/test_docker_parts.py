@@ -54,25 +54,6 @@ def test_the_dockerfile_by_itself_installs_what_mflctl_would():
     assert sorted(kept) == sorted(sources.PACKAGES)
 
 
-def test_plugins_bring_their_package_and_entry_point(tmp_path, monkeypatch):
-    for name, text in {
-        "my_lab/__init__.py": "",
-        "my_lab/deep/policy.py": "",
-        "my_task.py": "",
-        "unrelated.py": "",
-        "lab-1.dist-info/METADATA": "Name: lab\nVersion: 1\n",
-        "lab-1.dist-info/entry_points.txt": "[mflctl.policy]\nmine = my_lab.deep.policy:Mine\n",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    files = sources.plugin_files(Experiment(policy={"name": "mine"}, task={"name": "my_task:T"}))
-    code = {name for name in files if name.endswith(".py")}
-    assert code == {"my_lab/__init__.py", "my_lab/deep/policy.py", "my_task.py"}
-    assert any(b"mine = my_lab.deep.policy:Mine" in content for content in files.values())
-    assert sources.plugin_files(Experiment(policy={"name": "my_task.py:T"})) == {}
-
-
 def test_without_an_engine_the_answer_needs_no_docker_package(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
     script = (
