@@ -41,7 +41,7 @@ def examine_here(meter: MeterSettings, broker: BrokerSettings) -> list[Finding]:
     facts = agent.facts()
     return [
         *of_facts(facts, install=False),
-        of_clock(min(time.time() - _WRITTEN_S, 0), "the age of this program"),
+        of_clock(min(time.time() - _WRITTEN_S, 0), "the earliest possible date"),
         *_probed(_run_here, meter),
         _broker_here(broker),
         _docker(),
@@ -134,7 +134,8 @@ def _docker() -> Finding:
     except ImportError:
         return Finding("docker", "ok", "A client needs none.")
     except RunError as error:
-        return Finding("docker", "warning", "Emulated clients would run as processes.", str(error))
+        text = f"Emulated clients would run as processes, not containers: {error}."
+        return Finding("docker", "warning", text, "For containers, install and start Docker.")
     return Finding("docker", "ok", "An engine answers.")
 
 

@@ -95,7 +95,7 @@ def _disk(facts: Facts, install: bool) -> Finding:
 
 def of_clock(ahead_s: float, reference: str) -> Finding:
     if abs(ahead_s) <= _CLOCK_SLACK_S:
-        return Finding("clock", "ok", f"It fits {reference}.")
+        return Finding("clock", "ok", "Nothing is amiss.")
     minutes = abs(ahead_s) / 60
     amount = f"{minutes:,.0f} min" if minutes < 2880 else f"{minutes / 1440:,.0f} days"
     text = (

@@ -19,6 +19,7 @@ from protocol.topics import checked_name
 MOST_DEVICES = 1000
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _LOG_NAMES = ("station", "broker", "host")
+_FOR_PEOPLE = re.compile("(note|remark|comment)s?|description|location|owner")
 _HOST = r"\w[\w.:%+-]*"
 _DESTINATION = re.compile(
     r"(\w[\w.@+-]*@)?(\w[\w.%+/-]*|[\da-f]*:[\da-f]*:[\w.:%-]*)"
@@ -112,15 +113,19 @@ def _table_rows(path: Path) -> dict[str, dict[str, Any]]:
 
     table = read_table(path, ["name", "ssh"], max_bytes=2**22, fix="Add one above the devices.")
     rows: list[dict[str, Any]] = [{} for _ in range(len(table))]
-    for key in table.header:
+    for key in (key for key in table.header if not _FOR_PEOPLE.fullmatch(key)):
         of_meter = re.fullmatch(r"meter(?:[._](.+))?", key)
         cells = table.text(key)
         values = table.numbers(key).tolist() if key.endswith("_ohms") else cells
         for row, cell, value in zip(rows, cells, values, strict=True):
-            if cell and of_meter:
+            if not cell or value != value:
+                continue
+            if of_meter:
                 row.setdefault("meter", {})[of_meter[1] or "name"] = value
-            elif cell:
+            else:
                 row[key] = value
+    if "ssh" not in rows[-1] and re.fullmatch("(?i)totals?|sum", rows[-1].get("name", "")):
+        raise table.error(len(rows) - 1, "name", "this looks like a row of totals. Remove it.")
     return {f"line {line}": row for line, row in zip(table.lines, rows, strict=True)}
 
 

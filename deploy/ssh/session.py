@@ -174,7 +174,7 @@ class Session:
         if found := re.search(rf"{_NO_PYTHON} (\d*) ?(Python [\d.]+)?", self._last_words):
             return BoardError(old_python(found[2], int(found[1] or 64)))
         lines = [line.strip() for line in self._last_words.splitlines() if line.strip()]
-        said = "no answer in time" if self._timed_out else (lines or ["without a word"])[-1]
+        said = "no answer in time" if self._timed_out else (lines or ["it stopped answering"])[-1]
         cause, fix = next(each[1:] for each in _CAUSES if re.search(each[0], self._last_words))
         words = {"said": said.removeprefix("ssh: ").rstrip("."), "ssh": self._by_hand}
         return BoardError.of("ssh", cause.format(**words), fix.format(**words))

@@ -68,7 +68,7 @@ class Lab:
         )
         return str(self.folder / name)
 
-    def add_board(self, name, disk=None, variables=""):
+    def add_board(self, name, disk=None, variables="", tunnels="yes"):
         """Its home is empty, and its login prints a greeting, as many do."""
         number = len(self.addresses) + 2
         address = self.addresses[name] = f"10.77.0.{number}"
@@ -80,7 +80,7 @@ class Lab:
         self.home(name).mkdir(parents=True)
         (self.folder / f"{name}.conf").write_text(
             f"HostKey {self.folder}/host_key\nAuthorizedKeysFile {self.folder}/user_key.pub\n"
-            "StrictModes no\nUsePAM no\nPidFile none\n"
+            f"StrictModes no\nUsePAM no\nPidFile none\nAllowTcpForwarding {tunnels}\n"
             f"SetEnv HOME={self.home(name)} PATH={self.folder}/bin:/usr/bin:/bin {variables}\n"
             'ForceCommand printf Welcome; cd; eval "$SSH_ORIGINAL_COMMAND"\n'
         )

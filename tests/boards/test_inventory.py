@@ -18,8 +18,8 @@ install = false
 SAME = {
     "windows.toml": "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
     "case.TOML": CLEAN.replace("device", "Devices").replace("ssh", "SSH").replace('"7"', "7"),
-    "plain.csv": "name,ssh,meter,meter.shunt_ohms,data,install\na,pi@a,ina219,0.1,,\n"
-    "7,,,,my data.npz,false\n",
+    "plain.csv": "name,ssh,meter,meter.shunt_ohms,data,install,Remarks\na,pi@a,ina219,0.1,,,new\n"
+    "7,,,NA,my data.npz,false\n",
     "sheet.CSV": "\ufeffOur boards;;\r\n\r\nName;SSH;Meter;Meter shunt ohms;Data;Install\r\n"
     " a ;pi@a;ina219;0,1;;\r\n;;;;;\r\n7;;;;my data.npz;FALSE\r\n",
     "tabs.txt": "ssh\tname\tmeter_name\tmeter_shunt_ohms\tdata\tinstall\npi@a\ta\tina219\t.1\n"
@@ -88,6 +88,7 @@ def test_a_destination_is_never_an_option_a_command_or_a_password(tmp_path, dest
         ("b.toml", "[[device]]\nname = 'a'\nssh_config = 'gone'", "no file"),
         ("b.csv", "name,shh\na,pi@a", "line 2: Unknown key 'shh'. Did you mean 'ssh'"),
         ("b.csv", "name,ssh\na,x\nA,y", "line 3: two devices are called 'A'"),
+        ("b.csv", "name,ssh\na,x\nTotal,", "line 3.*row of totals"),
         ("b.csv", "a,pi@a\nb,pi@b", "no header row"),
         ("b.csv", "name,station\na,x\nb,y", "several addresses"),
         ("b.csv", "name\n" + "a\n" * 1001, "the limit is 1,000"),

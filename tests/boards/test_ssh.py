@@ -76,7 +76,7 @@ def lab(tmp_path_factory):
         an_hour_behind = "FAKETIME=-1h FAKETIME_DONT_FAKE_MONOTONIC=1"
         lab.add_board("three", variables=f"LD_PRELOAD={faketime} {an_hour_behind}")
         lab.add_board("full", disk="64k")
-        lab.add_board("small", disk="30m")
+        lab.add_board("small", disk="30m", tunnels="no")
         lab.ip("three", f"rule add ipproto tcp dport {BLOCKED_PORT} prohibit")
         rigs.ina226(folder / "sys", 4.2, 0)
         save_samples(folder / "all.npz", 300)
@@ -298,6 +298,13 @@ def test_a_run_starts_without_boards_if_allowed_also_when_a_disk_fills_up_late(l
     assert [row["client"] for row in rows(lab.folder / "some/clients.jsonl")] == ["client-01"]
 
 
+def test_a_board_that_can_neither_dial_back_nor_tunnel_is_told_both_ways_out(lab):
+    path = inventory(lab, "walled", ready_made(lab, "small"), station="127.0.0.1")
+    arguments = ["--inventory", path, "--task", "payload", "--out", lab.folder / "walled"]
+    done = lab.mflctl("deploy", *arguments, status=1)
+    assert re.search("small .*cannot dial the broker.*firewall.*AllowTcpForwarding", done.stderr)
+
+
 def test_a_client_that_cannot_start_ends_the_run_at_once(lab):
     path = inventory(lab, "bare", ready_made(lab, python="python3"))
     arguments = ["--inventory", path, "--task", "payload", "--out", lab.folder / "bare"]
@@ -330,7 +337,9 @@ def test_a_device_joins_with_the_printed_command_and_only_client_packages(lab, f
 
 
 def test_ctrl_c_leaves_nothing_on_the_board(lab):
-    path, folder = inventory(lab, "stopped", ready_made(lab)), lab.folder / "stopped"
+    """The broker is on loopback alone here, as it is for boards behind NAT."""
+    path = inventory(lab, "stopped", ready_made(lab), station="127.0.0.1")
+    folder = lab.folder / "stopped"
     argv = [*MFLCTL, "deploy", "--inventory", path, "--task", "payload", "--rounds", 10**6]
     command = lab.start("station", [*argv, "--out", folder], stderr=subprocess.DEVNULL)
     wait_until(lambda: rows(folder / "rounds.jsonl"), 200)
