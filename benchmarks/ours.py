@@ -1,6 +1,5 @@
 """Runs mflctl's command as a user does, and measures it from outside."""
 
-import json
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,15 +24,13 @@ from mflctl.runs import load_run
 
 EVERYONE = ["--policy", "all", "--set", "radio.emulate=false"]
 MOSQUITTO = ["--backend", "process", "--set", "broker.kind=mosquitto"]
-_INSTANT_DEVICE = {"name": "instant", "source": "nominal", "busy_w": 1.0, "flops_per_s": 1e18}
 
 
-def workload(weights: int | None, folder: Path) -> list[str]:
+def workload(weights: int | None) -> list[str]:
     """Give the flags for a payload or, with None, for the default task at full speed."""
     if weights:
         return ["--task", "payload", "--set", f"task.params={weights}"]
-    (profile := folder / "instant.json").write_text(json.dumps(_INSTANT_DEVICE))
-    return ["--set", f"devices.profiles={profile}"]
+    return ["--set", "devices.throttle=false"]
 
 
 def parts(run: Path) -> dict[str, list[psutil.Process]]:
@@ -62,8 +59,7 @@ def _in_container(container: str) -> list[psutil.Process]:
 def measure(
     given: Sequence[str], clients: int, weights: int | None, rounds: int, timeout_s: float
 ) -> Figures:
-    with scratch() as folder:
-        return measure_deployed([*given, *workload(weights, folder)], clients, rounds, timeout_s)
+    return measure_deployed([*given, *workload(weights)], clients, rounds, timeout_s)
 
 
 def measure_deployed(given: Sequence[str], clients: int, rounds: int, timeout_s: float) -> Figures:

@@ -60,7 +60,7 @@ def soak(folder: Path, options: argparse.Namespace) -> None:
     marks = range(options.kill_every, options.rounds, options.kill_every)
     settled = [mark for mark in marks if mark >= options.warm_up]
     given = ["--backend", "process", "--set", f"broker.kind={options.broker}", *ours.EVERYONE]
-    given += ours.workload(None if options.train else 35_000, folder)
+    given += ours.workload(None if options.train else 35_000)
     size = ["--clients", options.clients, "--rounds", options.rounds, "--out", out]
     with Job([*MFLCTL, "deploy", *given, *size], folder, options.timeout_s) as job:
         for turn, mark in enumerate(marks):

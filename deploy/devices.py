@@ -32,7 +32,7 @@ def emulated_devices(experiment: Experiment, count: int, cores: float) -> list[D
             raise InputError("devices.profiles already sets the speeds; drop devices.cpu_shares.")
         return _in_turn(names, load_profiles(settings.profiles))
     profile = Profile(name="emulated", source="nominal", busy_w=settings.busy_w)
-    if experiment.task.is_payload and not settings.cpu_shares:
+    if not settings.throttle or (experiment.task.is_payload and not settings.cpu_shares):
         return [Device(name=name, profile=profile) for name in names]
     return [
         Device(name=name, profile=profile, speed="share", cpu_share=share)

@@ -30,6 +30,9 @@ class DeviceSettings(Section):
         default=[],
         description="deploy: each client's share of a core, in turn; unset, a spread that fits.",
     )
+    throttle: bool = Field(
+        default=True, description="deploy: false lets clients without a profile run at full speed."
+    )
     busy_w: Watts = Field(
         default=1.0, gt=0, le=1e4, description="deploy: training power of a device with no profile."
     )

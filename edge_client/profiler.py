@@ -40,18 +40,23 @@ def measure(
     repeats: int = 1,
     clock_s: Callable[[], float] = time.perf_counter,
 ) -> Profile:
-    """Time each held modality alone, and return `known` with the speeds that were found."""
-    times_s: dict[str, list[float]] = {modality: [] for modality in shard.modalities}
-    # The first pass over each shape of batch is several times slower than all later ones.
-    train_on(learner, shard, {modality: weights[modality] for modality in times_s}, _MOST_SAMPLES)
-    for modality, taken_s in times_s.items():
-        alone = {modality: weights[modality]}
-        for _ in range(repeats):
-            started_s = clock_s()
-            samples = train_on(learner, shard, alone, _MOST_SAMPLES)
-            taken_s.append(max(clock_s() - started_s, 1e-9) / samples)
-    seconds = {modality: statistics.fmean(taken_s) for modality, taken_s in times_s.items()}
-    passes_s = [sum(each) for each in zip(*times_s.values(), strict=True)]
+    """Return `known` with the speeds that this device shows.
+
+    Modalities train a little faster together than apart, and together is usual. So they are timed
+    together, and that time is shared out as their times alone are.
+    """
+
+    def sample_s(*modalities: str) -> float:
+        started_s, held = clock_s(), {modality: weights[modality] for modality in modalities}
+        samples = train_on(learner, shard, held, _MOST_SAMPLES)
+        return max(clock_s() - started_s, 1e-9) / samples
+
+    held = shard.modalities
+    sample_s(*held)  # the first pass over each shape of batch is several times slower
+    alone_s = {modality: sample_s(modality) if len(held) > 1 else 1.0 for modality in held}
+    passes_s = [sample_s(*held) for _ in range(repeats)]
+    scale = statistics.fmean(passes_s) / sum(alone_s.values())
+    seconds = {modality: each_s * scale for modality, each_s in alone_s.items()}
     flops = learner.flops_per_sample()
     found = {
         "source": "measured",

@@ -99,7 +99,6 @@ def _above_idle_j(monitor: "Monitor | None") -> float | None:
 
 def _profile(plan: ClientPlan, learner: Learner, shard: Shard, weights: Weights) -> Profile:
     device, share = plan.device, plan.device.cpu_share or 1.0
-    measure = partial(profiler.measure, learner, shard, weights, device.profile)
 
     def round_s(profile: Profile) -> float:
         seconds = sum(profile.seconds_per_sample[modality] for modality in shard.modalities)
@@ -110,12 +109,13 @@ def _profile(plan: ClientPlan, learner: Learner, shard: Shard, weights: Weights)
 
         has_speed = device.profile.seconds_per_sample or device.profile.flops_per_s
         target_s = round_s(profiler.fitted(device.profile, learner)) if has_speed else None
-        gate.hold(lambda: round_s(measure()), target_s)
+        gate.hold(gate.round_timer(learner, shard, weights, target_s), target_s)
     if device.speed == "profile":
         profile = profiler.fitted(device.profile, learner)
     else:
         held = device.speed == "share"
-        profile = measure(1, lambda: time.thread_time() / share if held else time.perf_counter())
+        clock_s = (lambda: time.thread_time() / share) if held else time.perf_counter
+        profile = profiler.measure(learner, shard, weights, device.profile, clock_s=clock_s)
         profile = profile.model_copy(update={"encode_s_per_weight": _ENCODE_S_PER_WEIGHT / share})
     first_guesses = {
         "overhead_s": profile.overhead_s or _FIRST_OVERHEAD_S,

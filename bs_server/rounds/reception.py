@@ -79,6 +79,17 @@ class Reception:
     def ready(self) -> bool:
         return self._link_up and self.roster.online_count >= self._quorum
 
+    def grantable(self, now_s: float, *, hurried: bool) -> list[bool]:
+        """Say who is online. With a deadline, band is not spent on a client that has gone quiet.
+
+        Without one, such a client may only be reconnecting, and is worth waiting for.
+        """
+        roster, window_s = self.roster, 2.5 * self._interval_s
+        return [
+            member.online and (not hurried or roster.heard_within(member, window_s, now_s))
+            for member in roster.members.values()
+        ]
+
     def link_changed(self, up: bool, now_s: float) -> None:
         if self._link_up and not up:
             self._note("The broker is gone; waiting for it.")

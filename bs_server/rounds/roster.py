@@ -46,6 +46,9 @@ class Roster:
         member.online, member.leaving = True, False
         member.expires_s = now_s + self._silence_s
 
+    def heard_within(self, member: Member, window_s: float, now_s: float) -> bool:
+        return not (member.leaving or member.expires_s - self._silence_s < now_s - window_s)
+
     def said_goodbye(self, member: Member, now_s: float) -> None:
         member.leaving = True
         member.expires_s = min(member.expires_s, now_s + WILL_GRACE_S)

@@ -167,10 +167,8 @@ class Station:
         bits = 8 * sum(map(tensors.blob_bytes, changed))
         downlink_bps = study.radio.downlink_bps if study.radio.emulate else None
         download_s = bits / downlink_bps if downlink_bps else 0.0
-        # With no deadline, a client that may only be reconnecting is worth waiting for.
         hurried = self.limits is not None and self.limits.deadline_s < math.inf
-        members = self._door.roster.members.values()
-        online = np.array([each.online and not (hurried and each.leaving) for each in members])
+        online = np.array(self._door.grantable(now_s, hurried=hurried))
         schedule = self._scheduler.decide(
             self.round_index, online, self._model.gradients, download_s
         )

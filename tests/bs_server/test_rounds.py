@@ -133,6 +133,12 @@ def test_a_client_that_dies_in_mid_upload_is_lost_and_rejoins(will):
     assert outcomes(bench, "both")[-1] == "ok"
 
 
+def test_band_is_soon_withheld_from_a_client_that_has_gone_quiet():
+    bench = Bench(rounds=30, radio={"deadline_s": 0.5})
+    bench.at(0.3, bench.kill_client, "both", False)
+    assert 1 <= outcomes(bench.run(), "both").count("lost") <= 6
+
+
 def test_a_slow_client_is_not_taken_for_dead():
     slow = PROFILE.model_copy(update={"seconds_per_sample": {"a": 3.0, "b": 3.0}})
     bench = Bench(profile=slow, rounds=1).run()

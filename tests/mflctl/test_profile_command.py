@@ -53,7 +53,7 @@ def test_a_metered_machine_is_measured_into_a_file(tmp_path, monkeypatch):
     assert (found.source, found.energy_source, found.task) == ("measured", "measured", "smartwatch")
     assert (found.idle_w, found.busy_w) == pytest.approx((2, 3), rel=0.1)
     assert set(found.seconds_per_sample) == {"acc", "gyro"}
-    assert all(min(trained) < 256 * s < sum(trained) for s in found.seconds_per_sample.values())
+    assert min(trained) < 256 * sum(found.seconds_per_sample.values()) < 1.1 * max(trained)
 
 
 def test_without_a_meter_the_boards_estimate_lends_its_power(tmp_path, monkeypatch):
