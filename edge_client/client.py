@@ -58,6 +58,7 @@ class Client:
         self.dismissed = False
         self._greeting: Hello | Failure | None = None
         self._heard_s, self._pulse_s = now_s, math.inf
+        self._beacon: int
         self._enter("")
 
     def introduce(self, profile: Profile, meter: MeterInfo | None = None) -> None:
@@ -138,7 +139,7 @@ class Client:
     def _enter(self, epoch: str) -> None:
         """Forget all that an earlier base station said."""
         self._epoch, self._admitted, self._round = epoch, False, 0
-        self._beacon: int = 0
+        self._beacon = 0
         self._downloads: Downloads = Downloads(self._layouts)
         self._downloading = False
         self._residuals: Weights = {}

@@ -128,7 +128,7 @@ def _module_files(spec: str) -> Files:
     """A module that only the device has, such as a meter's, has none."""
     top = spec.rpartition(":")[0].partition(".")[0]
     found = find_spec(top) if top.isidentifier() and top != "__main__" else None
-    places = (found.submodule_search_locations or [found.origin]) if found else []
+    places = (found.submodule_search_locations or [found.origin or ""]) if found else []
     files: Files = {}
     for place in map(Path, filter(None, places)):
         own = module_files(place, _PACKAGE_SUFFIXES)

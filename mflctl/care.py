@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bs_server import records
+from bs_server.recording.summary_file import amend_summary, read_summary
 from deploy.backend import BUILT_IN, backend_class, clear_away, lasting_backend
 from deploy.site import Site
 from mfl_base.errors import InputError, RunError, unknown
@@ -96,10 +97,8 @@ def take_down(folder: Path | None, *, everything: bool) -> None:
 
 def _mark_ended(folder: Path) -> None:
     (folder / records.LIVE).unlink(missing_ok=True)
-    if (folder / records.SUMMARY).exists() and run_folder.read_summary(folder)[
-        "status"
-    ] == "running":
-        run_folder.amend_summary(folder, status="interrupted")
+    if (folder / records.SUMMARY).exists() and read_summary(folder)["status"] == "running":
+        amend_summary(folder, status="interrupted")
 
 
 def _refresh(folder: Path) -> bool:
@@ -116,15 +115,14 @@ def _refresh(folder: Path) -> bool:
 
 def _is_going(folder: Path) -> bool:
     return any(
-        site.supervised
-        or (lasting_backend(site) and run_folder.read_summary(folder)["status"] == "running")
+        site.supervised or (lasting_backend(site) and read_summary(folder)["status"] == "running")
         for site in Site.all(folder)
     )
 
 
 def _status(folder: Path) -> dict[str, Any]:
     lasts = _refresh(folder)
-    sites, parts = Site.all(folder), {}
+    sites, parts = Site.all(folder), dict[str, str]()
     for site in sites:
         parts |= backend_class(site.backend)(site).parts() if site.backend in BUILT_IN else {}
     status: dict[str, Any] = {"folder": str(folder), "parts": parts}

@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from bs_server import records
-from bs_server.recording.summary_file import amend_summary as amend_summary
-from bs_server.recording.summary_file import read_summary as read_summary
+from bs_server.recording.summary_file import amend_summary
 from bs_server.records import Manifest
 from mfl_base.errors import InputError
 from mfl_base.files import write_json, write_whole

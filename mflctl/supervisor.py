@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bs_server import records
+from bs_server.recording.summary_file import amend_summary, read_summary
 from deploy.backend import Backend, LastingBackend, backend_class
 from deploy.experiment import Experiment
 from deploy.site import Site
@@ -72,9 +73,7 @@ class Supervisor:
     ) -> None:
         self._experiment, self._folder, self._show = experiment, folder, show
         self._backend_name, self._started_s = backend, started_s
-        self._earlier = (
-            run_folder.read_summary(folder) if (folder / records.SUMMARY).exists() else None
-        )
+        self._earlier = read_summary(folder) if (folder / records.SUMMARY).exists() else None
         self._launch_s = self._earlier["launch_s"] if self._earlier else None
         self._limits_saved = self._begun = self._took_over = self._lasts = self._fault = False
         self._look_s = -math.inf
@@ -118,7 +117,7 @@ class Supervisor:
                 with contextlib.suppress(OSError):  # as a rule the site is gone by now
                     site.let_go()
         if code == BAD_INPUT:
-            raise InputError(run_folder.read_summary(self._folder)["reason"])
+            raise InputError(read_summary(self._folder)["reason"])
 
     def _prepare(self, site: Site, backend: Backend | None) -> "Launch":
         launch = plan_launch(site, self._experiment, backend)
@@ -199,10 +198,7 @@ class Supervisor:
 
     def _save_limits(self) -> None:
         """Write calibrated values into the experiment file, so that it repeats the run."""
-        if (
-            self._limits_saved
-            or (summary := run_folder.read_summary(self._folder))["budget_j"] is None
-        ):
+        if self._limits_saved or (summary := read_summary(self._folder))["budget_j"] is None:
             return
         experiment, self._limits_saved = self._experiment, True
         deadline_s = experiment.radio.deadline_s or summary["deadline_s"]
@@ -243,13 +239,13 @@ class Supervisor:
         wall_s = (
             time.monotonic() - self._started_s + (self._earlier["wall_s"] if self._earlier else 0)
         )
-        summary = run_folder.read_summary(self._folder)
+        summary = read_summary(self._folder)
         changes: dict[str, Any] = {"notes": summary["notes"] + notes}
         changes |= {} if self._took_over else {"launch_s": self._launch_s, "wall_s": wall_s}
         if summary["status"] == "running" or (summary["status"] == "interrupted" and self._fault):
             changes |= ending
         try:
-            run_folder.amend_summary(self._folder, **changes)
+            amend_summary(self._folder, **changes)
         except OSError as error:
             raise RunError(ending.get("reason") or str(error)) from None
 

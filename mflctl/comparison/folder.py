@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from bs_server import records
+from bs_server.recording.summary_file import read_summary
 from mfl_base.errors import InputError
 from mfl_base.files import write_whole
 from mfl_base.tables import write_table
 from mflctl.comparison.results import PLAN, Plan, read_plan
-from mflctl.run_folder import DEFAULT_PARENT, read_summary
+from mflctl.run_folder import DEFAULT_PARENT
 
 
 def status(run_folder: Path) -> str | None:

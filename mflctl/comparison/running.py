@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bs_server.policies.seam import Policy
+from bs_server.recording.summary_file import read_summary
 from bs_server.settings import StopSettings
 from deploy.devices import host_cores
 from mfl_base.errors import InputError, RunError
@@ -17,7 +18,6 @@ from mflctl.comparison.job import Job, Outcome, attempt
 from mflctl.comparison.planning import Step, lay_out
 from mflctl.comparison.results import Comparison, Plan, load_comparison
 from mflctl.display.text import percent, printable
-from mflctl.run_folder import read_summary
 from mflctl.running import PathLike
 from mflctl.runs import load_run
 from workloads.task import Task
