@@ -33,6 +33,8 @@ class Section(BaseModel):
             annotation = cls.model_fields[key].annotation
             if get_origin(annotation) is Literal and isinstance(value, str):
                 value = _choice(key, value, get_args(annotation))
+            if isinstance(value, bool) and annotation in (int, float, int | None, float | None):
+                raise ValueError(f"'{key}' takes a number, not {str(value).lower()}")
             tidy[key] = value
         return tidy
 

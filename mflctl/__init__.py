@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mflctl.comparison.results import Comparison as Comparison
     from mflctl.comparison.results import load_comparison as load_comparison
     from mflctl.comparison.running import compare as compare
+    from mflctl.report.write import write_report as write_report
     from mflctl.running import deploy as deploy
     from mflctl.running import resume as resume
     from mflctl.running import simulate as simulate
@@ -44,6 +45,7 @@ _NAMES_BY_MODULE = {
     "mfl_base.errors": ("InputError", "RunError"),
     "mflctl.comparison.results": ("Comparison", "load_comparison"),
     "mflctl.comparison.running": ("compare",),
+    "mflctl.report.write": ("write_report",),
     "mflctl.running": ("deploy", "resume", "simulate"),
     "mflctl.runs": ("Run", "load_run"),
     "protocol.tensors": ("Vector",),

@@ -1,6 +1,7 @@
 """The `mflctl` program: gathers the commands, and turns failures into exit statuses."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from typing import Annotated
@@ -43,6 +44,8 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     use_one_blas_thread()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="replace")  # tables hold ± and µ, and users' own names
     try:
         build_app()(prog_name="mflctl")
     except (InputError, RunError, OSError) as error:

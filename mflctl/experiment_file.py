@@ -52,6 +52,8 @@ def load_experiment(
     path: Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Experiment:
     """`overrides` has dotted keys. A file's paths start at the file, the others' where we are."""
+    if path and path.suffix.lower() in (".csv", ".tsv", ".npz"):
+        raise InputError(f"{path} is no experiment file (.toml). Give data as --task {path}.")
     own = _layer(read_toml(path), f"{path}: ", path.parent) if path else {}
     own |= _layer(overrides or {}, "", Path())
     source = str(path) if path and not overrides else "Settings"
@@ -72,6 +74,10 @@ def load_experiment(
 def save_experiment(experiment: Experiment, path: Path) -> None:
     settings = experiment.model_dump(mode="json", exclude_none=True)
     write_whole(path, "# Every setting of this run, as resolved.\n" + tomli_w.dumps(settings))
+
+
+def setting_names() -> list[str]:
+    return [".".join(keys) for keys in _fields()]
 
 
 def _layer(given: Mapping[str, Any], source: str, base: Path) -> Flat:

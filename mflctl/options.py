@@ -9,6 +9,25 @@ from typer import Argument, Option
 STARTED_S = time.monotonic() - time.process_time()
 """When the program began: until this import it has done nothing but compute."""
 
+
+def policy_names() -> list[str]:
+    from bs_server.policies.registry import BUILT_IN
+
+    return list(BUILT_IN)
+
+
+def _tasks() -> list[str]:
+    from workloads.datasets.catalog import NAMES
+
+    return ["smartwatch", "payload", *NAMES]
+
+
+def _settings() -> list[str]:
+    from mflctl.experiment_file import setting_names
+
+    return setting_names()
+
+
 ExperimentFile = Annotated[
     Path | None, Argument(metavar="[EXPERIMENT.toml]", help="Settings; `mflctl init` writes one.")
 ]
@@ -19,14 +38,16 @@ Policy = Annotated[
     Option(
         help="jcsba, jcsba-immune, frugal, greedy, max-utility, max-clients, random, "
         "random-feasible, round-robin, selection, dropout, fedavg, all, or file.py:Name.  "
-        "[default: jcsba]"
+        "[default: jcsba]",
+        autocompletion=policy_names,
     ),
 ]
 Task = Annotated[
     str | None,
     Option(
         help="smartwatch, payload, a set of `mflctl data`, FILE.npz, FILE.csv or file.py:Name.  "
-        "[default: smartwatch]"
+        "[default: smartwatch]",
+        autocompletion=_tasks,
     ),
 ]
 Seed = Annotated[int | None, Option(help="Fixes shards, channels and weights.  [default: 0]")]
@@ -35,10 +56,19 @@ Out = Annotated[
 ]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting of the experiment file."),
+    Option(
+        "--set",
+        metavar="SECTION.KEY=VALUE",
+        help="Any setting of the experiment file.",
+        autocompletion=_settings,
+    ),
 ]
 Backend = Annotated[
-    str | None, Option(help="auto, process, docker, ssh or kubernetes.  [default: auto]")
+    str | None,
+    Option(
+        help="auto, process, docker, ssh or kubernetes.  [default: auto]",
+        autocompletion=lambda: ["auto", "process", "docker", "ssh", "kubernetes"],
+    ),
 ]
 Inventory = Annotated[Path | None, Option(metavar="FILE", help="The boards to run on.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]

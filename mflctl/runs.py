@@ -58,6 +58,8 @@ def load_run(folder: str | Path) -> Run:
             f"up to {records.FORMAT_VERSION}. Upgrade mflctl."
         )
     summary = _read_object(folder / records.SUMMARY, "status", str)
+    if missing := records.Summary.__required_keys__ - summary.keys():
+        raise InputError(f"{folder / records.SUMMARY} has no {min(missing)}. Restore the file.")
     return Run(folder.absolute(), summary, manifest, read_toml(folder / records.EXPERIMENT))
 
 

@@ -155,6 +155,10 @@ def _indexed(name: str, values: Array) -> tuple[Array, list[str]]:
     if blank.any():
         raise InputError(f"sample {blank.argmax() + 1} has no {name}. Fill it in, or remove it.")
     distinct, index = np.unique(values, return_inverse=True)
+    if values.dtype.kind == "U":  # An accent may be saved with its letter or after it.
+        composed = [unicodedata.normalize("NFC", one) for one in distinct.tolist()]
+        distinct, merged = np.unique(composed, return_inverse=True)
+        index = merged[index]
     names = [
         str(one).removesuffix(".0") if isinstance(one, float) else str(one)
         for one in distinct.tolist()

@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -83,10 +84,14 @@ def _trained(blueprint: Blueprint, path: Path) -> dict[str, Submodel]:
 
 def _program(model: FusedModel, examples: dict[str, Tensor]) -> torch.export.ExportedProgram:
     sizes = {name: {0: torch.export.Dim.DYNAMIC} for name in examples}
+    trace = partial(torch.export.export, model, (examples,), dynamic_shapes=(sizes,))
     try:
         # When tracing fails, torch prints all of the graph that it had so far.
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            program = torch.export.export(model, (examples,), dynamic_shapes=(sizes,))
+            try:
+                program = trace()
+            except Exception:  # Tracing the bytecode also follows len(batch) and NumPy calls.
+                program = trace(strict=True)
     except Exception as error:
         raise RunError(
             f"torch.export cannot trace the model: {str(error).strip().splitlines()[0]}\n"

@@ -169,8 +169,12 @@ def _built(task: Task, modality: str, example: Tensor, classes: int) -> nn.Modul
         raise InputError(f"{source} must be a torch.nn.Module, not {type(module).__name__}.")
     if any(one.grad is not None for one in module.parameters()):
         raise InputError(f"{source} is in use already. Build new layers in each submodel() call.")
-    with torch.no_grad():
-        output = module.float().eval()(example)
+    try:
+        with torch.no_grad():
+            output = module.float().eval()(example)
+    except Exception as error:
+        error.add_note(f"{source} was given a batch of shape {tuple(example.shape)}.")
+        raise
     if not isinstance(output, Tensor) or output.shape != (len(example), classes):
         got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise InputError(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,18 @@ def as_comparison(runs: Sequence[Run]) -> Comparison:
         for run, policy, variant, repeat in zip(runs, policies, variants, repeats, strict=True)
     ]
     return Comparison(Path(), Plan(runs=planned), {str(run.folder): run for run in runs})
+
+
+def with_short_names(comparison: Comparison) -> Comparison:
+    """Call a user's policy by its class, as a figure should, unless two would share a name."""
+    plan = comparison.plan
+    short = {planned.policy: planned.policy.rpartition(":")[2] for planned in plan.runs}
+    uses = Counter(short.values())
+    runs = [
+        each.model_copy(update={"policy": name}) if uses[name := short[each.policy]] == 1 else each
+        for each in plan.runs
+    ]
+    return replace(comparison, plan=plan.model_copy(update={"runs": runs}))
 
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:

@@ -6,21 +6,27 @@ from pathlib import Path
 from mfl_base.errors import InputError
 from mflctl.comparison.results import PLAN, Comparison, load_comparison
 from mflctl.display.facts import is_virtual
-from mflctl.report.grouping import as_comparison
+from mflctl.report.grouping import as_comparison, with_short_names
 from mflctl.runs import Run, load_run
 
 PAGE = "report.html"
 
 
 def write_report(
-    folders: Sequence[Path], out: Path | None = None, timeline_round: int | None = None
+    runs: str | Path | Sequence[str | Path],
+    out: str | Path | None = None,
+    timeline_round: int | None = None,
 ) -> Path:
-    """Write the page, with its plots and tables beside it, and return the page's path."""
+    """Write the page on folders of runs or comparisons, and return its path.
+
+    Its plots and tables are saved beside it.
+    """
+    folders = [Path(each) for each in ([runs] if isinstance(runs, str | Path) else runs)]
     subject = _subject(folders)
     rounds = next((len(run.rounds) for run in _runs(subject) if run.rounds), 0)
     if timeline_round is not None and not 1 <= timeline_round <= rounds:
         raise InputError(f"--round {timeline_round}: the run has finished {rounds} rounds.")
-    out = out or (subject.folder / "report" if len(folders) == 1 else Path("mflctl-report"))
+    out = Path(out or (subject.folder / "report" if len(folders) == 1 else "mflctl-report"))
     is_page = out.suffix.lower() in (".html", ".htm")
     path, files = (out, out.with_name(f"{out.stem}-files")) if is_page else (out / PAGE, out)
     try:
@@ -40,7 +46,7 @@ def write_report(
             describe_run(page, subject, timeline_round)
         else:
             page = Page(f"Comparison of {len(subject.plan.runs)} runs", files)
-            describe_comparison(page, subject, timeline_round)
+            describe_comparison(page, with_short_names(subject), timeline_round)
     page.write(path)
     return path
 

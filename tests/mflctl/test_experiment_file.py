@@ -46,6 +46,7 @@ def test_a_file_reads_the_same_however_it_was_typed(tmp_path, typed):
         ("scenario=jcsba", "Did you mean 'jcsba-paper'"),
         ("policy=absent.py:Mine", "There is no file"),
         ("clients=0", "clients = 0"),
+        ("clients=true", "takes a number, not true"),
         ("rounds", "section.key=value"),
     ],
 )
@@ -80,3 +81,8 @@ def test_a_saved_experiment_loads_as_it_was(tmp_path):
     save_experiment(experiment, tmp_path / "saved.toml")
     assert load_experiment(tmp_path / "saved.toml") == experiment
     assert (experiment.radio.deadline_s, experiment.devices.profiles) == (math.inf, ["pi4", "pi5"])
+
+
+def test_data_given_in_place_of_an_experiment_is_pointed_to_its_flag(tmp_path):
+    with pytest.raises(InputError, match=r"--task .*study\.CSV"):
+        load_experiment(tmp_path / "study.CSV")

@@ -14,7 +14,7 @@ from mflctl.comparison.results import PLAN, Plan, Planned
 from mflctl.report import style, time_plots
 from mflctl.report.columns import Grants
 from mflctl.report.curves import mean_curve
-from mflctl.report.grouping import as_comparison
+from mflctl.report.grouping import as_comparison, with_short_names
 from mflctl.report.tables import Column, Table, latex
 from mflctl.report.write import is_measuring, write_report
 from mflctl.runs import load_run
@@ -148,7 +148,7 @@ def test_a_running_run_shows_the_rounds_that_are_whole(tmp_path, svg_only):
     folder = made_up_run(tmp_path / "run", rounds=6, status="running")
     lines = (folder / "rounds.jsonl").read_text().splitlines(keepends=True)
     (folder / "rounds.jsonl").write_text(lines[0] + lines[1][:20])
-    page = write_report([folder], tmp_path / "page.html")
+    page = write_report(str(folder), str(tmp_path / "page.html"))
     assert "had not ended: the plots show 1 round," in page.read_text()
     assert len(table(tmp_path / "page-files" / "rounds.csv")) == 1
 
@@ -221,6 +221,12 @@ def test_loose_runs_are_averaged_only_if_they_differ_in_the_seed_alone(tmp_path)
         "jcsba, radio.bandwidth_hz=5000000": 1,
     }
     assert sizes(a, run("e", 0)) == {"jcsba, repeat=1": 1, "jcsba, repeat=2": 1}
+
+
+def test_a_users_policy_goes_by_its_class_unless_two_share_the_name(tmp_path):
+    policies = ["/lab/a.py:Mine", "/lab/a.py:Twin", "/lab/b.py:Twin"]
+    runs = [load_run(made_up_run(tmp_path / str(k), policy=p)) for k, p in enumerate(policies)]
+    assert list(with_short_names(as_comparison(runs)).groups) == ["Mine", *policies[1:]]
 
 
 def test_a_comparison_that_is_under_way(tmp_path, svg_only):

@@ -42,6 +42,9 @@ def test_what_is_no_run_is_told_so(tmp_path):
         load_run(tmp_path / "missing")
     with pytest.raises(InputError, match=r"not a run.*such as .*first"):
         load_run(tmp_path / "runs")
+    (folder / "summary.json").write_text('{"status": "completed"}')
+    with pytest.raises(InputError, match=r"summary\.json has no accuracy"):
+        load_run(folder)
     (folder / "manifest.json").write_text("[]")
     with pytest.raises(InputError, match="not a run of mflctl"):
         load_run(folder)

@@ -28,6 +28,7 @@ class Network(nn.Module):
     def forward(self, batch):
         if self.training:
             self.seen = self.seen + len(batch)
+        batch = batch.reshape(len(batch), -1)
         return self.rest(self.frozen(self.tied(self.first(batch)).maximum(self.floor)))
 
 class Odd(Task):

@@ -78,3 +78,11 @@ def test_a_changed_task_is_noticed(tmp_path):
 
 def test_a_folder_without_a_model_is_bad_input(tmp_path):
     assert "model.json" in mflctl("export", tmp_path, status=2).stderr
+
+
+def test_a_submodel_that_cannot_take_its_input_is_named_with_the_shape(tmp_path):
+    task = odd_task(tmp_path)
+    code = tmp_path / "odd.py"
+    code.write_text(code.read_text().replace("nn.Linear(15,", "nn.Linear(16,"))
+    with pytest.raises(RuntimeError, match=r"'words' was given a batch of shape \(\d+, 5\)"):
+        saved_run(tmp_path, task)

@@ -84,3 +84,8 @@ def test_a_boards_arrays_may_number_the_classes_but_must_fit_the_model(tmp_path)
     np.savez(tmp_path / "board.npz", b=np.ones((2, 21, 2)), label=[2, 1])
     with pytest.raises(InputError, match=r"takes \(20, 2\)"):
         own_shard(tmp_path / "board.npz", blueprint)
+
+
+def test_an_accent_saved_in_two_ways_is_one_class(tmp_path):
+    text = CLEAN.replace("walk", "march\u00e9", 1).replace("walk", "marche\u0301")
+    assert from_csv(tmp_path, text).blueprint.class_names == ("march\u00e9", "run")
