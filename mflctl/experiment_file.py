@@ -20,7 +20,7 @@ from mfl_base.errors import InputError, unknown
 from mfl_base.files import read_toml, write_whole
 from mfl_base.plugins import plugin_file, spec_of
 from mfl_base.settings import tidy_key, validated
-from mflctl.scenarios import SCENARIOS
+from mflctl.scenarios import scenario_settings
 
 Flat = dict[tuple[str, ...], Any]
 """Values by their path of keys."""
@@ -57,8 +57,7 @@ def load_experiment(
     own = _layer(read_toml(path), f"{path}: ", path.parent) if path else {}
     own |= _layer(overrides or {}, "", Path())
     source = str(path) if path and not overrides else "Settings"
-    scenario = str(own.get(("scenario",), "")).strip().lower()
-    presets = _layer(SCENARIOS.get(scenario, {}), "", Path())
+    presets = _layer(scenario_settings(own), "", Path())
     experiment = validated(Experiment, _nested(presets | own), source)
     from bs_server.aggregation import aggregator_class
     from bs_server.policies.registry import policy_class
