@@ -1,5 +1,6 @@
 """The `mflctl` program: gathers the commands, and turns failures into exit statuses."""
 
+import gc
 import importlib
 import io
 import pkgutil
@@ -53,3 +54,5 @@ def main() -> None:
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # or Python searches all of torch's objects for garbage before it ends

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 _COMMIT_SHARE = 0.03
 """Commits take at most this share of the time, so quick rounds are committed several at once."""
-_LONGEST_UNCOMMITTED_S = 5.0
+_SUMMARY_SHARE = 0.005
+_LONGEST_REST_S = 5.0
 _SUMMARY_EVERY_S = 1.0
 
 
@@ -68,9 +69,10 @@ class Recorder:
             self._commit()
         if live:
             write_whole(self._folder / records.LIVE, json.dumps(live, allow_nan=False))
-        if station.limits and not self._uncommitted and time.monotonic() >= self._summary_s:
+        now_s = time.monotonic()
+        if station.limits and not self._uncommitted and now_s >= self._summary_s:
             self.write_summary(station, "running", None)
-            self._summary_s = time.monotonic() + _SUMMARY_EVERY_S
+            self._summary_s = max(_rested_s(now_s, _SUMMARY_SHARE), now_s + _SUMMARY_EVERY_S)
 
     def close(self, station: Station) -> None:
         """Write the last rows, the model and the profiles."""
@@ -146,8 +148,7 @@ class Recorder:
         if self.snapshot:
             started_s = time.monotonic()
             self._ledger.commit(Saved(self.snapshot, self._totals.beyond_rows))
-            rest_s = min((time.monotonic() - started_s) / _COMMIT_SHARE, _LONGEST_UNCOMMITTED_S)
-            self._uncommitted, self._commit_s = False, time.monotonic() + rest_s
+            self._uncommitted, self._commit_s = False, _rested_s(started_s, _COMMIT_SHARE)
 
     def write_summary(self, station: Station | None, status: Status, reason: str | None) -> None:
         known = (station.notes, station.limits, station.costs, self._host_load()) if station else ()
@@ -160,6 +161,12 @@ class Recorder:
         idle_s = sum(getattr(now, k, 0) - getattr(first, k, 0) for k in ("idle", "iowait"))
         all_s = sum(now) - sum(first)
         return float(min(max(1 - idle_s / all_s, 0), 1)) if all_s > 0.5 else None
+
+
+def _rested_s(started_s: float, share: float) -> float:
+    """Return when a chore that has just ended may run again, to take only `share` of the time."""
+    now_s = time.monotonic()
+    return now_s + min((now_s - started_s) / share, _LONGEST_REST_S)
 
 
 def _finite(value: float | None) -> float | None:
