@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 BUILT_IN = {
     "jcsba": "bs_server.policies.jcsba:Jcsba",
     "jcsba-immune": "bs_server.policies.jcsba:JcsbaImmune",
+    "frugal": "bs_server.policies.frugal:Frugal",
     "greedy": "bs_server.policies.greedy:Greedy",
     "max-utility": "bs_server.policies.greedy:MaxUtility",
     "max-clients": "bs_server.policies.greedy:MaxClients",

@@ -39,4 +39,10 @@ class PolicySettings(Section):
     power: Literal["max", "iteration-17"] = Field(
         "max", description="greedy: send at the limit, or by the paper's iteration in milliwatts."
     )
+    time_share: Fraction = Field(
+        0.22, gt=0, le=1, description="frugal: the most a round may take, of a plain round's time."
+    )
+    energy_share: Fraction = Field(
+        0.3, gt=0, le=1, description="frugal: the most it may spend, of a plain round's energy."
+    )
     options: dict[str, JsonValue] = Field({}, description="Settings for a policy of your own.")
