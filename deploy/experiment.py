@@ -67,7 +67,7 @@ class DeploySettings(Section):
     start_method: Literal["auto", "fork", "spawn"] = Field(
         default="auto", description="process: auto forks from one warm parent on Linux."
     )
-    requirements: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][^\n\r]*$")]] = Field(
+    requirements: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9/][^\n\r]*$")]] = Field(
         default=[], description="Packages that your own code needs in the image or on boards."
     )
 

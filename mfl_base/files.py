@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import tomllib
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,7 +35,26 @@ def _parsed(path: Path, parse: Callable[[str], Any], language: str) -> Any:
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be a settings file.") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid {language}: {error}.") from None
+        raise InputError(
+            f"{path} is not valid {language}: {error}.{_odd_sign(text, error)}"
+        ) from None
+
+
+def _odd_sign(text: str, error: ValueError) -> str:
+    """Name a pasted curly quote or no-break space. The line itself may hold a password."""
+    if place := re.search(r"line (\d+),? column (\d+)", str(error)):
+        line, column = map(int, place.groups())
+        sign = text.split("\n")[line - 1][column - 1 : column]
+        if not sign.isascii():
+            return f" There is a {unicodedata.name(sign, ascii(sign)).lower()} there. Retype it."
+    return ""
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"'{key}' is given twice; keep one")
+    return found
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -41,7 +63,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> Any:
-    return _parsed(path, json.loads, "JSON")
+    hint = "JSON (which has no comments, and no comma before a closing bracket)"
+    return _parsed(path, json.JSONDecoder(object_pairs_hook=_without_repeats).decode, hint)
 
 
 def write_whole(

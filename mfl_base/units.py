@@ -39,6 +39,8 @@ def _in_units(units: Mapping[str, Scale]) -> BeforeValidator:
         if not match or (unit and unit not in by_lower_case):
             raise ValueError(f"expected a number or a quantity in {', '.join(units)}")
         number, scale = _number(match[1]), by_lower_case.get(unit, 1.0)
+        if scale == 1:
+            return number
         try:
             return scale(number) if callable(scale) else float(f"{number * scale:.15g}")
         except OverflowError:

@@ -5,6 +5,7 @@ Later layers win: the scenario, the aggregator's and the policy's defaults, the 
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -27,6 +28,7 @@ Flat = dict[tuple[str, ...], Any]
 
 _NAMED_BY_A_STRING = ("task", "policy", "aggregator")
 _FILE_KEYS = ("radio.trace", "deploy.inventory")
+_PACKAGE_FILE = re.compile(r"(?!.*://).*\.(whl|tar\.gz)")
 _UNSET = ("", "none", "null", "auto")
 
 
@@ -136,6 +138,9 @@ def _resolved(keys: tuple[str, ...], value: Any, base: Path) -> Any:
             else each
             for each in specs
         ]
+    if name == "deploy.requirements" and isinstance(value, str | list | tuple):
+        needs = value if isinstance(value, list | tuple) else [value]
+        return [absolute(each) if _PACKAGE_FILE.fullmatch(str(each)) else each for each in needs]
     if not isinstance(value, str):
         return value
     if field and type(None) in get_args(field.annotation) and value.strip().lower() in _UNSET:

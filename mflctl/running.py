@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bs_server import records
 from deploy.backend import clear_away, lasting_backend
@@ -16,6 +16,10 @@ from mflctl.experiment_file import load_experiment
 from mflctl.runs import Run, load_run
 from mflctl.supervisor import SIMULATED, Supervisor, choose_backend, plan_launch
 
+if TYPE_CHECKING:
+    from bs_server.policies.seam import Policy
+    from workloads.task import Task
+
 PathLike = str | os.PathLike[str]
 
 
@@ -24,8 +28,8 @@ def simulate(
     *,
     clients: int | None = None,
     rounds: int | None = None,
-    policy: str | None = None,
-    task: PathLike | None = None,
+    policy: "str | type[Policy] | None" = None,
+    task: "PathLike | type[Task] | None" = None,
     seed: int | None = None,
     out: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -45,8 +49,8 @@ def deploy(
     *,
     clients: int | None = None,
     rounds: int | None = None,
-    policy: str | None = None,
-    task: PathLike | None = None,
+    policy: "str | type[Policy] | None" = None,
+    task: "PathLike | type[Task] | None" = None,
     seed: int | None = None,
     out: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,

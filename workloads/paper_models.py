@@ -2,22 +2,19 @@
 
 from torch import Tensor, nn
 
-from mfl_base.errors import InputError
 from workloads.models import ImageNetwork, dense, for_relu, time_first
 from workloads.shapes import Shape, image_sizes, kind, sequence_sizes
 
 
-def paper_submodel(paper: str, modality: str, shape: Shape, classes: int) -> nn.Module:
+def paper_submodel(paper: str, modality: str, shape: Shape, classes: int) -> nn.Module | None:
+    """Return None where the paper has no network for such samples."""
     if paper == "jcsba-paper":
         if kind(shape) == "image":
             return _jcsba_cnn(shape, classes)
         return JcsbaLstm(shape, classes, 60 if modality.lower() == "text" else 50)
-    if kind(shape) != "image" or min(image_sizes(shape)[1:]) < 16:
-        raise InputError(
-            f"The greedy paper's network needs images of at least 16 × 16, and '{modality}' has "
-            f"the shape {shape}. Use --task mnist, or --set task.model=auto."
-        )
-    return _greedy_cnn(shape, classes)
+    if paper == "greedy-paper" and kind(shape) == "image" and min(image_sizes(shape)[1:]) >= 16:
+        return _greedy_cnn(shape, classes)
+    return None
 
 
 class JcsbaLstm(nn.Module):

@@ -38,8 +38,8 @@ class Task:
         from workloads.models import WornSensorEncoder, default_submodel
         from workloads.paper_models import paper_submodel
 
-        if self.settings.model != "auto":
-            return paper_submodel(self.settings.model, modality, shape, classes)
+        if (papers := paper_submodel(self.settings.model, modality, shape, classes)) is not None:
+            return papers
         worn = self.settings.name.lower() == SMARTWATCH
         return (WornSensorEncoder if worn else default_submodel)(shape, classes)
 

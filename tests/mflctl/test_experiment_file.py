@@ -86,3 +86,15 @@ def test_a_saved_experiment_loads_as_it_was(tmp_path):
 def test_data_given_in_place_of_an_experiment_is_pointed_to_its_flag(tmp_path):
     with pytest.raises(InputError, match=r"--task .*study\.CSV"):
         load_experiment(tmp_path / "study.CSV")
+
+
+def test_a_package_file_starts_at_the_experiment_and_other_requirements_stay(tmp_path):
+    others = ["einops>=0.8,<1", "lab @ https://example.org/lab-1.tar.gz"]
+    (tmp_path / "study.toml").write_text(f"deploy.requirements = {['../a.whl', *others]}")
+    experiment = load_experiment(tmp_path / "study.toml")
+    assert experiment.deploy.requirements == [str(tmp_path.parent / "a.whl"), *others]
+    assert from_flags(f"deploy.requirements={others[0]}").deploy.requirements == others[:1]
+
+
+def test_a_number_in_quotes_keeps_every_digit():
+    assert from_flags('radio.deadline_s="0.30000000000000004"').radio.deadline_s == 0.1 + 0.2

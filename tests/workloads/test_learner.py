@@ -203,3 +203,9 @@ def test_payload_moves_its_weights_and_learns_nothing():
     np.testing.assert_array_equal(difference, np.zeros(1000, np.float32), strict=True)
     assert learner.layouts["payload"].size == 1000
     assert learner.evaluate(weights, prepared.test).accuracy == {"fused": None, "payload": None}
+
+
+@pytest.mark.parametrize("shape", [(128, 3), (1, 8, 8), (5,)])
+def test_the_greedy_papers_model_leaves_what_its_cnn_cannot_take_to_ours(shape):
+    papers, ours = (Task(TaskSettings(model=model)) for model in ("greedy-paper", "auto"))
+    assert str(papers.submodel("x", shape, 3)) == str(ours.submodel("x", shape, 3))
