@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -12,6 +13,13 @@ Seeds = Annotated[
     str | None,
     Option(metavar="N|LIST", help="A count (5), a list (1,2,7) or a range (0-4).  [default: 5]"),
 ]
+StudyOut = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="A new folder, or an earlier study to go on with.  [default: under runs/]",
+    ),
+]
 Jobs = Annotated[int | None, Option(help="Runs to simulate at once.  [default: one a core]")]
 
 
@@ -23,13 +31,18 @@ def command(
             "--policies",
             "--policy",
             metavar="A,B,C",
-            help="Differences are taken from the first.  [default: the experiment's policy and, "
-            "unless --vary is given, random-feasible and random]",
+            help="Differences are taken from the first.  [default: the experiment's policy, "
+            "random-feasible and random; with --vary, the experiment's policy alone]",
         ),
     ] = None,
     seeds: Seeds = None,
     vary: Annotated[
-        list[str] | None, Option(metavar="KEY=A,B,C", help="Values for any setting to take.")
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B,C",
+            help="Values for any setting to take; may be repeated. With one policy, "
+            "differences are taken from the first value.",
+        ),
     ] = None,
     clients: options.Clients = None,
     rounds: options.Rounds = None,
@@ -44,7 +57,7 @@ def command(
     backend: options.Backend = None,
     inventory: options.Inventory = None,
     jobs: Jobs = None,
-    out: options.Out = None,
+    out: StudyOut = None,
     assignments: options.Set = None,
     as_json: options.Json = False,
 ) -> None:

@@ -103,7 +103,7 @@ def _fingerprint(experiment: Experiment, deployed: bool, digest: Callable[[Path]
     """Hash all that shapes a run's results but its seed, with the user's code and data."""
     task = experiment.task.name
     make_task(experiment.task)
-    data = catalog.cache_file(task) if task in catalog.NAMES else task
+    data = catalog.prepared_file(task) if task in catalog.NAMES else task
     files = map(Path, [data, experiment.radio.trace or "", *experiment.devices.profiles])
     hashes = [digest(file) for file in files if file.is_absolute() and file.is_file()]
     for spec in (task, experiment.policy.name, experiment.aggregator.name):

@@ -94,7 +94,7 @@ class Comparison:
         for planned in self.plan.runs:
             run = self.started.get(planned.folder)
             status = run.summary["status"] if run else "waiting"
-            target = self._targets[planned.variant_label]
+            target = self._targets[self._place(planned)[0]]
             row: Row = {"policy": planned.policy, **planned.variant, "seed": planned.seed}
             row |= {"folder": planned.folder, "status": status, "target_accuracy": target}
             row |= dict.fromkeys(["energy_source", *self.metrics])
@@ -106,36 +106,53 @@ class Comparison:
         """A row per variant and policy.
 
         Each of `metrics` has its mean over completed runs, `_ci` (half its 95% interval), and
-        `_diff` and `_diff_ci` against the variant's first policy, paired by seed. Figures to the
-        target are over the `reached_target` runs, their differences over `target_pairs` seeds.
+        `_diff` and `_diff_ci`, paired by seed, against the variant's first policy or, in a study
+        of one policy, against the first variant. Figures to the target are over the
+        `reached_target` runs, their differences over `target_pairs` seeds.
         """
         table = []
-        for policies in self._by_variant(self.run_table).values():
-            reference = next(iter(policies.values()))
-            table += [self._summarised(cell, reference) for cell in policies.values()]
+        for rivals in self._contests(self.run_table).values():
+            reference = next(iter(rivals.values()))
+            table += [self._summarised(cell, reference) for cell in rivals.values()]
         return table
+
+    @property
+    def differences(self) -> list[Row]:
+        """The rows of `table` that are compared with another."""
+        if self.is_sweep:
+            return self.table[1:]
+        return [row for row in self.table if row["policy"] != row["against"]]
+
+    @cached_property
+    def is_sweep(self) -> bool:
+        """With one policy, the variants are compared with each other."""
+        return len({planned.policy for planned in self.plan.runs}) == 1
 
     def __repr__(self) -> str:
         from mflctl.comparison.wording import lines
 
         return "\n".join(lines(self))
 
-    def _by_variant(self, rows: list[Any]) -> dict[str, dict[str, list[tuple[Planned, Any]]]]:
-        variants: dict[str, dict[str, list[tuple[Planned, Any]]]] = {}
+    def _place(self, planned: Planned) -> tuple[str, str]:
+        """Name a run's contest, in which rivals share a reference and a target, and its rival."""
+        return ("", planned.label) if self.is_sweep else (planned.variant_label, planned.policy)
+
+    def _contests(self, rows: list[Any]) -> dict[str, dict[str, list[tuple[Planned, Any]]]]:
+        contests: dict[str, dict[str, list[tuple[Planned, Any]]]] = {}
         for planned, row in zip(self.plan.runs, rows, strict=True):
-            policies = variants.setdefault(planned.variant_label, {})
-            policies.setdefault(planned.policy, []).append((planned, row))
-        return variants
+            contest, rival = self._place(planned)
+            contests.setdefault(contest, {}).setdefault(rival, []).append((planned, row))
+        return contests
 
     @cached_property
     def _targets(self) -> dict[str, float | None]:
         finals = [_final_accuracy(self.started.get(planned.folder)) for planned in self.plan.runs]
         targets = {}
-        for variant, policies in self._by_variant(finals).items():
-            known = [[final for _, final in cell if final] for cell in policies.values()]
+        for contest, rivals in self._contests(finals).items():
+            known = [[final for _, final in cell if final] for cell in rivals.values()]
             best = max((fmean(values) for values in known if values), default=0)
             automatic = math.floor(100 * TARGET_SHARE * best) / 100
-            targets[variant] = self.plan.target_accuracy or automatic or None
+            targets[contest] = self.plan.target_accuracy or automatic or None
         return targets
 
     def _summarised(
@@ -148,7 +165,7 @@ class Comparison:
         row: Row = {
             "policy": planned.policy,
             **planned.variant,
-            "against": reference[0][0].policy,
+            "against": self._place(reference[0][0])[1],
             "planned": len(cell),
             "completed": len(done),
             "energy_source": "mixed" if len(sources) > 1 else next(iter(sources), None),

@@ -31,7 +31,7 @@ def plus_minus(
     if places is None:
         places = max(2 - math.floor(math.log10(max(abs(mean), half or 0) or 100)), 0)
     spread = "" if half is None else f" ± {half:.{places}f}"
-    return f"{mean:{'+' if signed else '-'}z.{places}f}{spread}"
+    return f"{mean:{'+' if signed and mean else '-'}z.{places}f}{spread}"
 
 
 def worded(metric: str, mean: float | None, half: float | None, signed: bool = False) -> str:
@@ -55,9 +55,7 @@ def means(
     counts = ["seeds"] if difference else ["target", "reached"]
     suffix = "_diff" if difference else ""
     rows = [["policy", *varied, *map(title, metrics), *(counts if to_target else [])]]
-    for row in comparison.table:
-        if difference and row["policy"] == row["against"]:
-            continue
+    for row in comparison.differences if difference else comparison.table:
         texts = [str(row[key]) for key in ("policy", *varied)]
         texts += [
             worded(metric, row[metric + suffix], row[f"{metric}{suffix}_ci"], difference)
@@ -89,7 +87,8 @@ def notes(comparison: Comparison) -> list[str]:
         clocks = sorted({clock(run.summary) for run in comparison.runs})
         said.append(f"Time is {' or '.join(clocks)}; energy is {' or '.join(sources)}.")
     if comparison.plan.target_accuracy is None and any(row["target_accuracy"] for row in table):
-        said.append(f"The target is {TARGET_SHARE:.0%} of the best policy's final accuracy.")
+        best = "variant" if comparison.is_sweep and len(table) > 1 else "policy"
+        said.append(f"The target is {TARGET_SHARE:.0%} of the best {best}'s final accuracy.")
     if any(row["reached_target"] < row["completed"] for row in table if row["target_accuracy"]):
         said.append(
             "Figures to the target cover only runs that reached it, which flatters a policy."
@@ -112,8 +111,8 @@ def notes(comparison: Comparison) -> list[str]:
 def lines(comparison: Comparison) -> list[str]:
     accuracies = [metric for metric in comparison.metrics if metric.startswith("accuracy_")]
     costs = [metric for metric in comparison.metrics if metric not in accuracies]
-    sections = {"Means": False}
-    if len({row["policy"] for row in comparison.table}) > 1:
+    sections = {"Means of final accuracy and of cost": False}
+    if comparison.differences:
         against = printable(comparison.table[0]["against"])
         sections[f"Differences from {against}, paired by seed"] = True
     text = []
@@ -126,5 +125,10 @@ def lines(comparison: Comparison) -> list[str]:
 
 def as_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lay a table out with names to the left and figures to the right."""
-    names = list(rows[0]).index("policy") + 1 if "policy" in rows[0] else 1
+    names = name_columns(rows[0])
     return aligned(rows, "<" * names + ">" * (len(rows[0]) - names))
+
+
+def name_columns(header: Sequence[str]) -> int:
+    """Count the columns that say what a row is about: those up to the policy, or the first."""
+    return header.index("policy") + 1 if "policy" in header else 1

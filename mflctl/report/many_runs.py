@@ -88,7 +88,7 @@ def _means(page: Page, comparison: Comparison) -> None:
 
 def _means_table(comparison: Comparison, metrics: Sequence[str], difference: bool) -> Table:
     header, *texts = wording.means(comparison, metrics, difference)
-    exact = [row for row in comparison.table if not difference or row["policy"] != row["against"]]
+    exact = comparison.differences if difference else comparison.table
     labels = ["policy", *comparison.plan.runs[0].variant]
     columns = [
         Column(f"text {index}", title, None if index < len(labels) else str)

@@ -94,6 +94,16 @@ def test_runs_that_never_reach_the_target_are_counted(task, tmp_path):
         compare(policies=policies, seeds=2, **options)
 
 
+def test_one_policy_is_compared_with_its_first_variant(task, tmp_path):
+    vary = {"rounds": [1, 2]}
+    result = compare(seeds=2, vary=vary, task=task, clients=2, out=tmp_path / "out", jobs=1)
+    short, long = result.table
+    assert result.differences == [long] and long["against"] == "jcsba, rounds=1"
+    assert long["energy_j_diff"] == pytest.approx(long["energy_j"] - short["energy_j"])
+    assert long["target_accuracy"] == short["target_accuracy"]
+    assert "Differences from jcsba, rounds=1" in repr(result)
+
+
 def test_a_study_may_grow_but_not_change(task, tmp_path):
     options = {"task": task, "clients": 2, "out": tmp_path / "out", "jobs": 1}
     first = compare(policies=["all"], seeds=1, rounds=2, **options).runs[0]
