@@ -1,12 +1,11 @@
 import json
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from mfl_base.errors import InputError, unknown
 from mflctl import options
-from mflctl.commands.compare import Jobs
+from mflctl.commands.compare import Jobs, StudyOut
 
 _SEEDS = {"jcsba": "10", "greedy": "5"}
 _QUICK_SEEDS = "3"
@@ -27,14 +26,16 @@ def command(
         ),
     ] = None,
     seeds: Annotated[
-        str | None, Option(metavar="N|LIST", help="A count, a list (1,2,7) or a range (0-4).")
+        str | None,
+        Option(
+            metavar="N|LIST",
+            help="A count, a list (1,2,7) or a range (0-4).  "
+            "[default: 10 for jcsba, 5 for greedy, 3 with --quick]",
+        ),
     ] = None,
     rounds: Annotated[int | None, Option(help="[default: 200 for jcsba, 50 for greedy]")] = None,
     jobs: Jobs = None,
-    out: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="An earlier one is continued.  [default: under runs/]"),
-    ] = None,
+    out: StudyOut = None,
     assignments: options.Set = None,
     as_json: options.Json = False,
 ) -> None:

@@ -42,8 +42,8 @@ class Choice:
         own = self.paper_set.lower()
         advice = "" if is_whole(own) else f"\nFor {self.paper_set}: {catalog.how_to_prepare(own)}"
         return (
-            f"NOT the paper's data: {self.title}. Orderings can be held against the published "
-            f"ones, accuracies cannot.{advice}"
+            f"NOT the paper's data: {self.title}.\n"
+            f"Its orderings can be compared with the published ones; its accuracies cannot.{advice}"
         )
 
 

@@ -1,6 +1,6 @@
 """The greedy paper's Figures 3 to 6. Its text gives orderings and no numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,17 @@ from mflctl.experiment_file import load_experiment
 from mflctl.report.curves import Curve
 from mflctl.reproduction import figures
 from mflctl.reproduction.choosing import Choice
-from mflctl.reproduction.study import Page, Study, verdict
+from mflctl.reproduction.study import HOW_TO_READ, Page, Study, verdict
 from mflctl.runs import Run
 
 POLICIES = {
-    "greedy": "the paper's",
-    "max-clients": "benchmark 2",
-    "fedavg": "benchmark 1",
-    "max-utility": "not in the paper",
+    "greedy": "greedy",
+    "max-clients": "max-clients (benchmark 2)",
+    "fedavg": "fedavg (benchmark 1)",
+    "max-utility": "max-utility (not in the paper)",
 }
+"""With their names in tables and legends."""
+ITERATED = "greedy, power by (17) in mW"
 PAPER_WEIGHTS = 431_080
 """Of the paper's network on MNIST."""
 PAPER_SAMPLES = 2500
@@ -36,26 +38,33 @@ def reproduce(study: Study, choice: Choice, page: Page) -> None:
         settings["task.model"] = "auto"
     settings |= _scaled({**settings, **study.settings}, choice)
     comparison = study.compare(choice.name, settings, policies=list(POLICIES))
+    iterated = study.compare(
+        f"{choice.name}-iteration-17",
+        settings,
+        policies=["greedy"],
+        vary={"policy.power": ["iteration-17"]},
+    )
+    groups = {name: comparison.groups[policy] for policy, name in POLICIES.items()}
+    groups[ITERATED] = iterated.runs
     page.add_text(f"Greedy selection on {choice.title}", choice.explanation, _setup(comparison))
 
     clients = comparison.runs[0].summary["clients"]
     plots: list[tuple[int, str, Callable[[Run], Curve], int]] = [
-        (3, "Utility so far (thousands of samples)", _utility, +1),
+        (3, "Total utility (1,000 samples)", _utility, +1),
         (4, "Test loss", figures.recorded("loss"), -1),
         (5, "Test accuracy (%)", figures.recorded("accuracy", 100), +1),
         (6, "Energy per client, modelled (J)", figures.recorded("total_energy_j", 1 / clients), -1),
     ]
     rows: list[Row] = []
     for number, quantity, curve, better in plots:
-        figure = figures.over_rounds(comparison.groups, {quantity: curve})
+        figure = figures.over_rounds(groups, {quantity: curve})
         page.add_figure(f"figure{number}-{choice.name}", f"Data: {choice.title}", figure)
         about = {"data": choice.title, "figure": number, "quantity": quantity}
-        rows += [about | row for row in _at_the_end(comparison, curve, better)]
-    shown = [["figure", "policy", "role", "ours", "gain", "greedy better?"]] + [
+        rows += [about | row for row in _at_the_end(groups, curve, better)]
+    shown = [["figure", "policy", "ours", "greedy minus it", "greedy better?"]] + [
         [
             f"{row['figure']}: {row['quantity']}" if row["policy"] == "greedy" else "",
             row["policy"],
-            POLICIES[row["policy"]],
             plus_minus(row["ours"], row["ours_ci"]),
             plus_minus(row["gain"], row["gain_ci"], signed=True),
             row["greedy_is_better"] or "-",
@@ -103,8 +112,7 @@ def _setup(comparison: Comparison) -> str:
     )
     return (
         f"Seeds {comparison.table[0]['planned']}, rounds {experiment['rounds']} (paper: over "
-        f"1,000), band {band} (paper: 10 MHz). {network}\n"
-        "± is a 95% interval; gains are greedy's, paired by seed."
+        f"1,000), band {band} (paper: 10 MHz).\n{network}\n{HOW_TO_READ}"
     )
 
 
@@ -118,10 +126,12 @@ def _utility(run: Run) -> Curve:
     return np.arange(1.0, len(utility) + 1), utility.cumsum() / 1000
 
 
-def _at_the_end(comparison: Comparison, curve: Callable[[Run], Curve], better: int) -> list[Row]:
+def _at_the_end(
+    groups: Mapping[str, Sequence[Run]], curve: Callable[[Run], Curve], better: int
+) -> list[Row]:
     finals = {
         policy: {run.summary["seed"]: float(y[-1]) for run in runs if len(y := curve(run)[1])}
-        for policy, runs in comparison.groups.items()
+        for policy, runs in groups.items()
     }
     rows = []
     for policy, values in finals.items():

@@ -11,7 +11,7 @@ from mflctl.comparison.wording import means, title, worded
 from mflctl.report.curves import accuracy_curve
 from mflctl.reproduction import figures
 from mflctl.reproduction.choosing import CREMA_D, IEMOCAP, Choice
-from mflctl.reproduction.study import Page, Study, verdict
+from mflctl.reproduction.study import HOW_TO_READ, Page, Study, verdict
 
 TABLE_3 = ("random", "round-robin", "selection", "dropout", "jcsba")
 PUBLISHED = {
@@ -64,12 +64,12 @@ def reproduce(study: Study, choice: Choice, page: Page) -> None:
     )
 
     page.add_text(f"JCSBA on {choice.title}", choice.explanation, _setup(alike))
-    for suffix, words, baselines in (
-        ("", "baselines train on the fused loss alone, as in the paper", plain),
-        ("-same-loss", "all train on JCSBA's loss, so only the scheduling differs", alike),
-    ):
-        rows = _results(choice, alike, baselines)
-        page.add_table(f"table3{suffix}-{name}", f"Table 3: {words}", rows, _shown(rows, choice))
+    rows = [row | _published(choice, row) for row in _results(choice, alike, plain)]
+    heading = "Table 3: the baselines train on the fused loss alone, as in the paper"
+    page.add_table(f"table3-{name}", heading, rows, _shown(rows))
+    rows = _results(choice, alike, alike)
+    heading = "Not in the paper: all train on JCSBA's loss, so that only the scheduling differs"
+    page.add_table(f"table3-same-loss-{name}", heading, rows, _shown(rows))
     page.add_table(
         f"figure4-{name}",
         "Figure 4 (in the paper, energy and accuracy rise with V and then level off)",
@@ -97,8 +97,8 @@ def _setup(comparison: Comparison) -> str:
     deadline = with_prefix(comparison.runs[0].summary["deadline_s"], "s")
     return (
         f"Seeds {comparison.table[0]['planned']} (paper: 10), rounds {experiment['rounds']} (not "
-        f"published), deadline {deadline} (paper: 10 ms); the networks are {networks}.\n"
-        "± is a 95% interval; gains are JCSBA's, paired by seed. Energy is modelled."
+        f"published), deadline {deadline} (paper: 10 ms).\n"
+        f"The networks are {networks}.\n{HOW_TO_READ}"
     )
 
 
@@ -115,10 +115,6 @@ def _results(choice: Choice, own: Comparison, baselines: Comparison) -> list[Row
     """Return a row per metric and policy; `gain` is JCSBA's value less this policy's."""
     rows = []
     for metric in _metrics(own):
-        percents = PUBLISHED[choice.paper_set].get(metric.removeprefix("accuracy_"), ())
-        published = {
-            policy: round(value / 100, 4) for policy, value in zip(TABLE_3, percents, strict=False)
-        }
         for policy in POLICIES:
             is_own = policy == "jcsba"
             values = _by_seed(own if is_own else baselines, policy, metric)
@@ -126,7 +122,6 @@ def _results(choice: Choice, own: Comparison, baselines: Comparison) -> list[Row
             mean = estimate(list(values.values()))
             is_claimed = not is_own and metric != "arrived_share"
             better = gain.mean and (-gain.mean if metric == "energy_j" else gain.mean)
-            has_gain = policy in published and not is_own
             rows.append(
                 {
                     "data": choice.title,
@@ -137,42 +132,45 @@ def _results(choice: Choice, own: Comparison, baselines: Comparison) -> list[Row
                     "gain": gain.mean,
                     "gain_ci": gain.ci,
                     "jcsba_is_better": verdict(better, gain.ci) if is_claimed else None,
-                    "published_data": choice.paper_set,
-                    "published": published.get(policy),
-                    "published_gain": round(published["jcsba"] - published[policy], 4)
-                    if has_gain
-                    else None,
                 }
             )
     return rows
 
 
-def _shown(rows: list[Row], choice: Choice) -> list[list[str]]:
-    shown = [
-        [
-            "metric",
-            "policy",
-            "ours",
-            f"paper ({choice.paper_set})",
-            "gain",
-            "paper's gain",
-            "JCSBA better?",
-        ]
-    ]
-    for row in rows:
-        metric, paper, paper_gain = row["metric"], row["published"], row["published_gain"]
-        shown.append(
-            [
-                title(metric) if row["policy"] == "jcsba" else "",
-                row["policy"],
-                worded(metric, row["ours"], row["ours_ci"]),
-                "-" if paper is None else f"{100 * paper:.2f}",
-                worded(metric, row["gain"], row["gain_ci"], signed=True),
-                "-" if paper_gain is None else f"{100 * paper_gain:+.2f}",
-                row["jcsba_is_better"] or "-",
-            ]
-        )
-    return shown
+def _published(choice: Choice, row: Row) -> Row:
+    percents = PUBLISHED[choice.paper_set].get(row["metric"].removeprefix("accuracy_"), ())
+    by_policy = dict(zip(TABLE_3, percents, strict=False))
+    percent = by_policy.get(row["policy"])
+    gain = None if percent is None or row["policy"] == "jcsba" else by_policy["jcsba"] - percent
+    return {
+        "published_data": choice.paper_set,
+        "published": percent and round(percent / 100, 4),
+        "published_gain": gain and round(gain / 100, 4),
+    }
+
+
+def _shown(rows: list[Row]) -> list[list[str]]:
+    texts = [_texts(row) for row in rows]
+    return [list(texts[0]), *(list(row.values()) for row in texts)]
+
+
+def _texts(row: Row) -> dict[str, str]:
+    metric = row["metric"]
+    name = title(metric)
+    if metric.startswith("accuracy_"):
+        name = name.replace("(%)", "accuracy (%)")
+    texts = {
+        "metric": name if row["policy"] == "jcsba" else "",
+        "policy": row["policy"],
+        "ours": worded(metric, row["ours"], row["ours_ci"]),
+        "jcsba minus it": worded(metric, row["gain"], row["gain_ci"], signed=True),
+        "jcsba better?": row["jcsba_is_better"] or "-",
+    }
+    if "published" in row:
+        paper, gain = row["published"], row["published_gain"]
+        texts[f"paper: {row['published_data']}"] = "-" if paper is None else f"{100 * paper:.2f}"
+        texts["its difference"] = "-" if gain is None else f"{100 * gain:+.2f}"
+    return texts
 
 
 def _add_runtime(page: Page, name: str, timed: Comparison) -> None:

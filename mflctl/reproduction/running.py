@@ -10,10 +10,12 @@ from mfl_base.errors import InputError
 from mfl_base.settings import tidy_key
 from mflctl.comparison.folder import made
 from mflctl.comparison.results import PLAN
+from mflctl.experiment_file import load_experiment
 from mflctl.report.style import paper_style
 from mflctl.reproduction import choosing, greedy, jcsba
 from mflctl.reproduction.study import Page, Study
 from workloads.datasets.catalog import how_to_prepare
+from workloads.task import make_task
 
 _PAPERS = {"jcsba": (choosing.for_jcsba, jcsba), "greedy": (choosing.for_greedy, greedy)}
 
@@ -35,6 +37,8 @@ def reproduce(
         raise InputError(f"{out} is neither empty nor a reproduction. Choose another --out.")
     choose, module = _PAPERS[paper]
     choices = choose(data)
+    for choice in choices:  # Refuse bad data now, not after the hours that an earlier set takes.
+        make_task(load_experiment(None, {**settings, "task.name": choice.task}).task).load()
     folder = made(out, f"reproduce-{paper}")
     study, page = Study(folder, seeds, settings, jobs, quick), Page(folder)
     if quick:
@@ -53,7 +57,8 @@ def reproduce(
         raise
     if paper == "jcsba" and not data and len(choices) == 1:
         page.add_text(
-            f"Not run: IEMOCAP's half of Table 3, and Figure 6. {how_to_prepare('iemocap')}",
+            "Not run, for want of IEMOCAP: its half of Table 3, and Figure 6.",
+            how_to_prepare("iemocap"),
             "Or name a stand-in with `audio` and `text` arrays, such as CMU-MOSI: --data FILE.npz",
         )
     page.finish()

@@ -11,11 +11,15 @@ from mfl_base.files import write_whole
 from mflctl.comparison.folder import write_rows
 from mflctl.comparison.results import Comparison, Row
 from mflctl.comparison.running import compare
-from mflctl.comparison.wording import as_lines
+from mflctl.comparison.wording import as_lines, name_columns
 from mflctl.report.style import save_figure
 from mflctl.report.tables import Column, Table, latex
 
 RESULTS = "results.txt"
+HOW_TO_READ = (
+    "± is a 95% interval. Differences are paired by seed; where their interval spans zero,\n"
+    "neither policy is shown to be better. Energy is modelled."
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ class Page:
         self.tables[name] = rows
         write_rows(self.folder / f"{name}.csv", rows)
         header, *body = shown
-        columns = [Column(key, key, str if place else None) for place, key in enumerate(header)]
+        names = name_columns(header)
+        columns = [Column(key, key, None if key in header[:names] else str) for key in header]
         worded = Table(columns, [dict(zip(header, row, strict=True)) for row in body])
         write_whole(self.folder / f"{name}.tex", latex(worded))
         self.add_text(title, *as_lines(shown))
@@ -65,9 +70,9 @@ class Page:
 
 
 def verdict(mean: float | None, ci: float | None) -> str:
-    """Judge the claim that a paired difference is above zero."""
+    """Answer whether a paired difference is above zero."""
     if mean is None or ci is None:
         return "too few seeds"
     if abs(mean) <= ci:
         return "not shown"
-    return "holds" if mean > 0 else "reversed"
+    return "yes" if mean > 0 else "no"

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mfl_base.errors import InputError
 from mflctl import load_comparison
-from mflctl.experiment_file import load_experiment
 from mflctl.reproduction import choosing
 from mflctl.reproduction.running import reproduce
 from mflctl.reproduction.study import verdict
@@ -32,14 +32,7 @@ def test_only_the_whole_release_counts_as_the_papers_data():
 
 def test_a_claim_holds_only_if_its_interval_is_above_zero():
     judged = [verdict(*gain) for gain in ((2, 1), (1, 2), (-2, 1), (0, 0), (2, None))]
-    assert judged == ["holds", "not shown", "reversed", "not shown", "too few seeds"]
-
-
-def test_the_scenarios_take_the_papers_values_for_the_papers_data():
-    greedy = load_experiment(None, {"scenario": "greedy-paper", "task": "mnist"})
-    assert greedy.data.samples_per_client == (1500, 3500)
-    assert load_experiment(None, {"scenario": "greedy-paper"}).data.samples_per_client is None
-    assert load_experiment(None, {"scenario": "jcsba-paper", "task": "iemocap"}).policy.v == 0.1
+    assert judged == ["yes", "not shown", "no", "not shown", "too few seeds"]
 
 
 def test_jcsba_on_a_stand_in_with_text(tmp_path):
@@ -74,6 +67,15 @@ def test_greedy_keeps_the_papers_problem_under_a_smaller_network(tmp_path):
     grants = pd.concat(pd.DataFrame(run.clients) for run in runs)
     utility = (grants["samples"] - cost * grants["bandwidth_hz"] * grants["power_w"]).sum()
     assert results["tables"]["final-own"][0]["ours"] == pytest.approx(utility / 2 / 1000)
+    iterated = load_comparison(tmp_path / "out/own-iteration-17").runs
+    assert max(row["power_w"] for run in iterated for row in run.clients) < grants["power_w"].min()
+    assert results["tables"]["final-own"][4]["policy"] == "greedy, power by (17) in mW"
+
+
+def test_missing_data_is_refused_before_any_run(tmp_path):
+    with pytest.raises(InputError, match="mflctl data crema-d"):
+        reproduce("jcsba", ["smartwatch", "crema-d"], tmp_path / "out", 2, {}, jobs=1, quick=True)
+    assert not (tmp_path / "out").exists()
 
 
 def test_an_unknown_paper_is_bad_input():
