@@ -26,18 +26,24 @@ def requirements() -> list[str]:
     return [requirement(name) for name in NEEDS]
 
 
-def source_files() -> dict[str, bytes]:
-    """Return our files by their paths within a folder on `sys.path`, however we were installed.
-
-    The metadata among them lists no dependencies, so that a user's package which requires mflctl
-    is content with this copy.
-    """
-    root, version = Path(__file__).parent.parent, metadata.version("mflctl")
+def package_files() -> dict[str, bytes]:
+    """Return our files by their paths within a folder on `sys.path`, however we were installed."""
+    root = Path(__file__).parent.parent
     files: dict[str, bytes] = {}
     for package in PACKAGES:
         files |= module_files(root / package, _SUFFIXES)
+    return files
+
+
+def source_files() -> dict[str, bytes]:
+    """Return our files with their metadata.
+
+    It lists no dependencies, so that a user's package which requires mflctl is content with this
+    copy.
+    """
+    version = metadata.version("mflctl")
     about = f"Metadata-Version: 2.1\nName: mflctl\nVersion: {version}\n"
-    return files | {f"mflctl-{version}.dist-info/METADATA": about.encode()}
+    return package_files() | {f"mflctl-{version}.dist-info/METADATA": about.encode()}
 
 
 def content_hash(files: Mapping[str, bytes]) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import sys
 import time
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -87,7 +88,13 @@ class KubernetesBackend(LastingBackend):
             self._rows_bytes(),
         )
         write_whole(self.site.state_folder / _RECORD, json.dumps(asdict(record)))
-        self._kubectl.run("create", "--filename=-", given=json.dumps(manifests.as_list()))
+        kubectl, pods = self._kubectl, len(launch.names) + len(layout.SERVERS)
+        kubectl.run("create", "--filename=-", given=json.dumps(manifests.as_list()))
+        print(
+            f"Starting {pods} pods in the namespace {kubectl.namespace} of the context "
+            f"{kubectl.context}, with the label {layout.RUN_LABEL}={self.site.run_id}.",
+            file=sys.stderr,
+        )
         give_up_s = math.inf
         while self._state is None:
             if self.site.stop_asked:
@@ -102,6 +109,7 @@ class KubernetesBackend(LastingBackend):
                 except RunError as error:
                     if "forbidden" in str(error).lower() or time.monotonic() > give_up_s:
                         raise
+        self._note_image(experiment)
 
     def poll(self) -> int | None:
         watch, looked = self._watch, False
@@ -169,13 +177,24 @@ class KubernetesBackend(LastingBackend):
             self._hang_up()
         (self.site.state_folder / _RECORD).unlink(missing_ok=True)
 
+    def _note_image(self, experiment: "Experiment") -> None:
+        """Unlike the Docker backend, this one runs the image as it finds it."""
+        image = experiment.kubernetes.image
+        if self._line and self._line.image_differs:
+            self._note(
+                f"The image {image} holds another mflctl than this one. Build it again under a "
+                "new tag, and name that in kubernetes.image."
+            )
+        if experiment.deploy.requirements:
+            self._note(f"Pods install nothing, so {image} must hold deploy.requirements.")
+
     def _collect(self) -> None:
         """Have the station record what it has, unless it had its time, and fetch that."""
         give_up_s = time.monotonic() + (0 if self._stopping else _STOP_TIMEOUT_S)
         self._stopping = True
         self._watch.look()
-        if any(pod.part == layout.KEEPER and pod.is_restarting for pod in self._watch.pods):
-            raise RunError("The keeper is restarting, and may hold results.")
+        if self._watch.awaits_keeper:
+            raise RunError("Its results can be fetched only once the keeper is running again.")
         self._exchange()
         while not self._is_still() and time.monotonic() < give_up_s:
             time.sleep(_FETCH_EVERY_S)

@@ -6,7 +6,7 @@ import tempfile
 import time
 
 from deploy.kubernetes import mirror
-from deploy.kubernetes.keeper import State
+from deploy.kubernetes.keeper import State, source_hash
 from deploy.kubernetes.kubectl import Kubectl, last_line
 from deploy.kubernetes.mirror import ANY_FILE, RUN_FILE, hear, say
 from deploy.site import Site
@@ -22,6 +22,8 @@ class KeeperLine:
     def __init__(self, kubectl: Kubectl, pod: str, site: Site, began_s: float) -> None:
         """`began_s` is the time of day at which the run began, less any pauses."""
         self.pod, self._site, self._began_s = pod, site, began_s
+        self.image_differs = False
+        """Whether the keeper, on taking the run's files, had another mflctl than ours."""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the line
         self._process, self._socket = kubectl.attach(pod, _COMMAND, self._errors)
         self._socket.settimeout(_SILENCE_S)
@@ -53,6 +55,7 @@ class KeeperLine:
         if state["began_s"] is not None:
             mirror.receive(stream, folder, RUN_FILE)
         else:
+            self.image_differs = hear(stream) != source_hash()
             mirror.send(stream, self._site.state_folder / "bundles", ANY_FILE, {})
             mirror.send(stream, folder, RUN_FILE, {})
             (self._site.state_folder / HANDED_OVER).touch()

@@ -1,5 +1,6 @@
 """What a run's pods are doing, and what is wrong with them, from the API's objects."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +11,8 @@ from deploy.kubernetes.kubectl import last_line
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _PULL_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_SCHEDULERS_ASIDES = re.compile(" no new claims| preemption:")
+_PLACE_SETTINGS = {layout.CLIENTS: "kubernetes.client_nodes and kubernetes.cores"}
 _MEMORY_SETTINGS = {
     layout.CLIENTS: " Raise devices.memory_mb.",
     layout.STATION: " Raise kubernetes.station_memory_mb.",
@@ -80,8 +83,9 @@ class Pod:
             yield Trouble("evicted", f"was evicted: {status.get('message', status['reason'])}")
         for condition in status.get("conditions", ()):
             if condition.get("reason") == "Unschedulable":
-                cause = condition.get("message", "").partition(" preemption:")[0]
-                yield Trouble("waiting", f"cannot be scheduled: {cause}")
+                cause = _SCHEDULERS_ASIDES.split(condition.get("message", ""))[0]
+                fix = _PLACE_SETTINGS.get(self.part, "kubernetes.station_nodes")
+                yield Trouble("waiting", f"cannot be scheduled: {cause} Check {fix}.")
         waiting = state.get("waiting", {})
         reason, message = waiting.get("reason", ""), waiting.get("message", "")
         # A node that starts many pods at once limits its own pulls, and tries again.

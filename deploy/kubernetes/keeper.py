@@ -41,6 +41,13 @@ def digest(password: str) -> str:
     return hashlib.sha256(password.encode()).hexdigest()
 
 
+def source_hash() -> str:
+    """The command and the image compare theirs."""
+    from deploy import sources
+
+    return sources.content_hash(sources.package_files())
+
+
 class Keeper:
     def __init__(self, root: Path) -> None:
         self._bundles, self._run = root / "bundles", root / "run"
@@ -55,6 +62,7 @@ class Keeper:
         if state["began_s"] is not None:
             mirror.send(stream, self._run, RUN_FILE, request["known"], mirror.locked(self._lock))
         else:
+            say(stream, source_hash())
             mirror.receive(stream, self._bundles, ANY_FILE)
             mirror.receive(stream, self._run, RUN_FILE)
             say(stream, self._change(began_s=time.time() - hear(stream)))

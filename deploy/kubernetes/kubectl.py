@@ -33,7 +33,7 @@ class Kubectl:
 
     def run(self, *arguments: str, given: str = "", timeout_s: float = _TIMEOUT_S) -> str:
         try:
-            done = subprocess.run(
+            done: subprocess.CompletedProcess[str] = subprocess.run(
                 self._argv(arguments),
                 input=given,
                 capture_output=True,

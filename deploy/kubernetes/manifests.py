@@ -21,6 +21,16 @@ Object = dict[str, Any]
 
 _USER = 10001
 """That of the Dockerfile. Mosquitto runs as anyone."""
+POD_SECURITY = {
+    "runAsNonRoot": True,
+    **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _USER),
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+CONTAINER_SECURITY = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
 _GRACE_S = 10
 _MOST_RESTARTS = 1000
 
@@ -129,11 +139,7 @@ class Manifests:
             "resources": self._resources[part],
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "scratch", "mountPath": str(layout.SCRATCH)}, *mounts],
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "readOnlyRootFilesystem": True,
-                "capabilities": {"drop": ["ALL"]},
-            },
+            "securityContext": CONTAINER_SECURITY,
         }
         secret = {"secretName": self._name(part), "defaultMode": 0o440}
         spec = {
@@ -142,11 +148,7 @@ class Manifests:
             "terminationGracePeriodSeconds": _GRACE_S,
             "nodeSelector": settings.client_nodes if part == CLIENTS else settings.station_nodes,
             "imagePullSecrets": [{"name": settings.pull_secret}] if settings.pull_secret else [],
-            "securityContext": {
-                "runAsNonRoot": True,
-                **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _USER),
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": POD_SECURITY,
             "containers": [container],
             "volumes": [{"name": "scratch", "emptyDir": {}}, {"name": "secrets", "secret": secret}],
         }

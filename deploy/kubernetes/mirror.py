@@ -93,7 +93,7 @@ def received(stream: Stream, folder: Path, files: re.Pattern[str]) -> Iterator[C
     """Take all that `send` sent, and yield a function that puts it in place."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
-        pieces = []
+        pieces: list[tuple[str, int, Path]] = []
         while header := hear(stream):
             name, offset, size, modified_ns = header
             if not files.fullmatch(name):

@@ -43,6 +43,8 @@ class Pod:
         self._holder = os.urandom(8).hex()
         self._child: subprocess.Popen[bytes] | None = None
         self._terminated = False
+        self._owes_keeper = False
+        """Whether the participant may have written something that has yet to be sent."""
         self._printed = self._shipped = 0
         self._trouble = ""
         signal.signal(signal.SIGTERM, self._terminate)
@@ -58,6 +60,7 @@ class Pod:
         self._pass_log_on()
         if self._terminated or code != DONE:
             return TERMINATED if self._terminated else _exit_status(code)
+        self._owes_keeper = False
         give_up_s = time.monotonic() + _END_PATIENCE_S
         while time.monotonic() < give_up_s:
             with contextlib.suppress(OSError), self._ask("state") as (_, state):
@@ -80,6 +83,7 @@ class Pod:
                 code, leaving = DONE if code == DONE else INTERRUPTED, False
             self._pass_log_on()
             state = self._push(None if leaving else code)
+            self._owes_keeper = state is None or state["code"] is None
             if code is not None and (leaving or self._terminated):
                 return TERMINATED if self._terminated else _exit_status(code)
             if state and state["holder"] != self._holder:
@@ -97,7 +101,7 @@ class Pod:
 
     def _terminate(self, *_: object) -> None:
         self._terminated = True
-        if self._child is None or (self._child.returncode == DONE and self.name != layout.STATION):
+        if self._child is None or not self._owes_keeper:
             os._exit(TERMINATED)
         self._child.terminate()
 
@@ -109,6 +113,7 @@ class Pod:
         (layout.MEMORY / path.name).write_text(json.dumps(plan))
         path.unlink()
         path.symlink_to(layout.MEMORY / path.name)
+        self._owes_keeper = True
         with self._log.open("ab") as log:
             argv = [sys.executable, "-P", "-m", package, *map(str, arguments)]
             self._child = subprocess.Popen(argv, stdout=log, stderr=log)

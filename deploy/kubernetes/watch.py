@@ -32,6 +32,12 @@ class Watch:
     def running(self, part: str) -> Pod | None:
         return next((pod for pod in self.pods if pod.part == part and pod.is_running), None)
 
+    @property
+    def awaits_keeper(self) -> bool:
+        """Whether results may lie in the keeper's volume or with the station, and out of reach."""
+        restarts = any(pod.part == layout.KEEPER and pod.is_restarting for pod in self.pods)
+        return not self.running(layout.KEEPER) and (restarts or bool(self.running(layout.STATION)))
+
     def check(self, *, under_way: bool, allow_missing: bool) -> list[str]:
         """Raise what keeps the run from starting or going on, and return what it can bear."""
         bearable, now_s = [], time.monotonic()
