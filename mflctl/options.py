@@ -29,7 +29,7 @@ def _settings() -> list[str]:
 
 
 ExperimentFile = Annotated[
-    Path | None, Argument(metavar="[EXPERIMENT.toml]", help="Settings; `mflctl init` writes one.")
+    Path | None, Argument(metavar="EXPERIMENT.toml", help="Settings; `mflctl init` writes one.")
 ]
 Clients = Annotated[int | None, Option(help="The size of the fleet.  [default: 10]")]
 Rounds = Annotated[int | None, Option(help="The most rounds to run.  [default: 40]")]
@@ -73,5 +73,5 @@ Backend = Annotated[
 Inventory = Annotated[Path | None, Option(metavar="FILE", help="The boards to run on.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 RunFolder = Annotated[
-    Path | None, Argument(metavar="[RUN]", help="A run's folder.  [default: the latest]")
+    Path | None, Argument(metavar="RUN", help="A run's folder.  [default: the latest]")
 ]

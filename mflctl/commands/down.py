@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 def command(
     run: Annotated[
-        Path | None, Argument(metavar="[RUN]", help="A run's folder.  [default: the only one up]")
+        Path | None, Argument(metavar="RUN", help="A run's folder.  [default: the only one up]")
     ] = None,
     everything: Annotated[bool, Option("--all", help="Every run of this user.")] = False,
 ) -> None:

@@ -11,7 +11,7 @@ _VARIABLE = "MFLCTL_TOKEN"
 def command(
     token: Annotated[
         str | None,
-        Argument(metavar="[TOKEN]", help=f"Better kept off the command line: see {_VARIABLE}."),
+        Argument(metavar="TOKEN", help=f"Better kept off the command line: see {_VARIABLE}."),
     ] = None,
     token_file: Annotated[
         Path | None, Option(metavar="FILE", help="A file that holds the token.")

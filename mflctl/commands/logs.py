@@ -8,7 +8,7 @@ from mflctl import options
 def command(
     run: options.RunFolder = None,
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="station, broker or a client.  [default: all]")
+        str | None, Argument(metavar="NAME", help="station, broker or a client.  [default: all]")
     ] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
 ) -> None:

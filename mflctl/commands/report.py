@@ -8,7 +8,7 @@ import typer
 def command(
     runs: Annotated[
         list[Path],
-        typer.Argument(metavar="RUN...", help="Run folders, or the folder of a comparison."),
+        typer.Argument(metavar="RUN", help="Run folders, or the folder of a comparison."),
     ],
     out: Annotated[
         Path | None,

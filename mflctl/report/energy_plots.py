@@ -23,6 +23,8 @@ from mflctl.report.style import (
 )
 from mflctl.runs import Run
 
+ENERGY_FILL = -1
+"""Starting here, modelled computing and the radio look as they do in the timeline."""
 _MOST_TRACES = 10
 _TRACES = {"power_w": "Power (W)", "cpu_load": "CPU load (%)", "temperature_c": "Temperature (°C)"}
 
@@ -32,19 +34,19 @@ def energy_parts_j(clients: Sequence[ClientTotals]) -> dict[str, Floats]:
     columns = Columns(clients)
     source = np.array([client["energy_source"] for client in clients], dtype=str)
     return {
-        "computing, measured": columns["compute_j"] * (source == "measured"),
         "computing, partly measured": columns["compute_j"] * (source == "mixed"),
+        "computing, measured": columns["compute_j"] * (source == "measured"),
         "computing, modelled": columns["compute_j"] * (source == "modelled"),
         "radio, modelled": columns["radio_j"],
         "idle": np.nan_to_num(columns["idle_j"]),
     }
 
 
-def bars(names: Sequence[str], layers: Mapping[str, Floats]) -> Axes:
+def bars(names: Sequence[str], layers: Mapping[str, Floats], first_fill: int = 0) -> Axes:
     """Draw a row of stacked bars for each name."""
     axes = new_axes(PAGE_IN, rows_height_in(len(names), most_named=len(names)))
     end = np.zeros(len(names))
-    for index, (name, values) in enumerate(layers.items()):
+    for index, (name, values) in enumerate(layers.items(), first_fill):
         if values.any():
             axes.barh(range(1, len(names) + 1), values, 0.72, end, label=name, **fill_style(index))
             end = end + values
@@ -58,7 +60,7 @@ def energy_by_client(run: Run) -> Plot | None:
     if not any(map(energy_j, clients)):
         return None
     if len(clients) <= MOST_NAMED:
-        axes = bars([client["client"] for client in clients], energy_parts_j(clients))
+        axes = bars([client["client"] for client in clients], energy_parts_j(clients), ENERGY_FILL)
         axes.set_xlabel("Energy")
         in_units(axes.xaxis, "J")
     else:
@@ -69,7 +71,7 @@ def energy_by_client(run: Run) -> Plot | None:
             for name, values in energy_parts_j(ranked).items()
         }
         axes = new_axes(PAGE_IN, 2.2)
-        stack(axes, np.append(starts, len(ranked)) + 0.5, parts_j)
+        stack(axes, np.append(starts, len(ranked)) + 0.5, parts_j, ENERGY_FILL)
         averaged = f" (means over {sizes[0]})" if sizes[0] > 1 else ""
         axes.set(xlabel=f"Clients, most energy first{averaged}", ylabel="Energy", ylim=(0, None))
         in_units(axes.yaxis, "J")

@@ -10,7 +10,7 @@ from mflctl.comparison import wording
 from mflctl.comparison.results import Comparison
 from mflctl.display.text import percent
 from mflctl.report.curves import AGAINST, accuracy_figure
-from mflctl.report.energy_plots import bars, energy_parts_j
+from mflctl.report.energy_plots import ENERGY_FILL, bars, energy_parts_j
 from mflctl.report.grouping import differing_settings
 from mflctl.report.marks import Plot
 from mflctl.report.one_run import joules, plot_rounds, provenance, repeat_command, seconds
@@ -135,7 +135,7 @@ def _energy(groups: Groups) -> Plot | None:
     means_j = {part: np.array([own[part].sum() for own in totals]) / counts for part in totals[0]}
     if not any(values.any() for values in means_j.values()):
         return None
-    axes = bars(list(groups), means_j)
+    axes = bars(list(groups), means_j, ENERGY_FILL)
     axes.set_xlabel("Energy of a run")
     in_units(axes.xaxis, "J")
     legend_above(axes)

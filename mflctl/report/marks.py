@@ -22,10 +22,10 @@ class Plot(NamedTuple):
     caption: str
 
 
-def stack(axes: Axes, edges: Floats, layers: Mapping[str, Floats]) -> None:
+def stack(axes: Axes, edges: Floats, layers: Mapping[str, Floats], first_fill: int = 0) -> None:
     """Pile up layers of steps. An empty layer is left out, and the others keep their fills."""
     top = np.zeros(len(edges) - 1)
-    for index, (name, values) in enumerate(layers.items()):
+    for index, (name, values) in enumerate(layers.items(), first_fill):
         if np.nansum(values) > 0:
             below, top = top, top + np.nan_to_num(values)
             low, high = np.append(below, below[-1]), np.append(top, top[-1])

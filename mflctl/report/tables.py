@@ -10,6 +10,9 @@ from mflctl.display.text import printable
 
 _ROWS_ON_A_PAGE = 45
 _MOST_TYPESET_ROWS = 2000
+_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+_IN_SMALL_TYPE = r"{\scriptsize\setlength{\tabcolsep}{3pt}"
+"""A table that breaks across pages cannot be scaled."""
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {
@@ -70,7 +73,8 @@ def latex(table: Table) -> str:
     environment = "longtable" if long else "tabular"
     sides = "".join("r" if column.is_number else "l" for column in table.columns)
     lines = [
-        rf"% Needs \usepackage{{booktabs{',longtable' * long}}}",
+        rf"% Needs \usepackage{{booktabs,{'longtable' if long else 'graphicx'}}}",
+        _IN_SMALL_TYPE if long else _SHRUNK_TO_FIT,
         rf"\begin{{{environment}}}{{{sides}}}",
         r"\toprule",
         line([column.title for column in table.columns]),
@@ -78,6 +82,6 @@ def latex(table: Table) -> str:
         *(line(table.shown(row)) for row in rows),
         r"\bottomrule",
         *[rf"\multicolumn{{{len(sides)}}}{{l}}{{One row in {step} is shown.}} \\"] * (step > 1),
-        rf"\end{{{environment}}}",
+        rf"\end{{{environment}}}}}",
     ]
     return "\n".join(lines) + "\n"

@@ -103,6 +103,7 @@ def test_latex_rows_cannot_start_with_an_option_and_long_tables_break():
     assert "\\begin{longtable}" in long
     assert "a & 9995 \\\\\na & 10000 \\\\" in long
     assert "One row in 5 is shown." in long
+    assert all(table.count("{") == table.count("}") for table in (short, long))
 
 
 @pytest.mark.browser
