@@ -23,6 +23,8 @@ class Update:
     samples: int
     difference: Callable[[], Vector]
     """Returns trained minus given weights, read-only. Large updates wait on disk until asked."""
+    work: float = 1.0
+    """The fraction of the experiment's local training that it took."""
 
 
 def weighted_mean(updates: Sequence[Update]) -> Vector:
@@ -77,6 +79,27 @@ class Momentum(Aggregator):
         return weights + (self.settings.learning_rate or 1.0) * velocity, {"velocity": velocity}
 
 
+class Annealed(Aggregator):
+    """Nesterov momentum whose gain over plain averaging fades, from 1/(1 − momentum) to 1.
+
+    Long early steps save rounds, and short late ones let the model settle. The fading counts the
+    work done, so that clients who train less in a round keep the gain for longer.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {"aggregator.momentum": 0.75}
+
+    def aggregate(
+        self, weights: Vector, updates: Sequence[Update], memory: Memory
+    ) -> tuple[Vector, Memory]:
+        mean, kept = weighted_mean(updates), self.settings.momentum
+        velocity = mean + kept * memory.get("velocity", 0.0)
+        done = memory.get("work", np.zeros(1))
+        faded = 1 - 0.5 ** (done.item() / self.settings.half_life_rounds)
+        rate = (self.settings.learning_rate or 1.0) * (1 - kept * faded)
+        done = done + sum(update.work for update in updates) / len(updates)
+        return weights + rate * (mean + kept * velocity), {"velocity": velocity, "work": done}
+
+
 class FedAdam(Aggregator):
     """Adam on the mean update, without bias correction (Reddi et al., 2021)."""
 
@@ -94,6 +117,7 @@ BUILT_IN = {
     "fedavg": "bs_server.aggregation:Aggregator",
     "fedprox": "bs_server.aggregation:FedProx",
     "momentum": "bs_server.aggregation:Momentum",
+    "annealed": "bs_server.aggregation:Annealed",
     "fedadam": "bs_server.aggregation:FedAdam",
 }
 

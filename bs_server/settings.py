@@ -15,13 +15,19 @@ class AggregatorSettings(Section):
     name: str = Field(
         default="fedavg",
         min_length=1,
-        description="fedavg, fedprox, momentum, fedadam, or your own as file.py:Name.",
+        description="fedavg, fedprox, momentum, annealed, fedadam, or your own as file.py:Name.",
     )
     learning_rate: float | None = Field(
         default=None, gt=0, description="The server's step; 1 if unset, or 0.01 for fedadam."
     )
     momentum: float = Field(
-        default=0.6, ge=0, lt=1, description="momentum, fedadam: the share of the last step kept."
+        default=0.6,
+        ge=0,
+        lt=1,
+        description="momentum, annealed, fedadam: the share of the last step kept.",
+    )
+    half_life_rounds: float = Field(
+        default=8.0, gt=0, description="annealed: rounds of full work that halve momentum's gain."
     )
     options: dict[str, JsonValue] = Field(
         default={}, description="Settings for an aggregator of your own."

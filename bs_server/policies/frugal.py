@@ -12,16 +12,15 @@ import numpy as np
 
 from bs_server.policies.demand import fits, least_hz
 from bs_server.policies.knapsack import choose
-from bs_server.policies.offers import Offers
+from bs_server.policies.offers import Menu, Offers
 from bs_server.policies.seam import Decision, Policy, State, View
 from bs_server.uplink import Floats
+from protocol.tensors import FULL_PRECISION
 
-_LENGTHS = np.array([1.0, 0.75, 0.5])
-"""The rounds that are tried, as shares of the longest allowed."""
 _RELAXATIONS = (1, 2, 4, 1e9)
-"""Where the allowance admits nobody, it is raised rather than a round wasted."""
-AGE = 1.0
-POWER = 0.5
+"""Shares that admit nobody are raised by these factors in turn, rather than a round wasted."""
+_OVERHEAD_QUANTILE = 0.75
+"""No lever shortens downloads and messages, so a round allows for most clients' in full."""
 
 
 @dataclass(frozen=True)
@@ -35,54 +34,54 @@ class PlainRound:
 class Frugal(Policy):
     uses_gradients = False
     defaults: ClassVar[Mapping[str, Any]] = {
-        "aggregator.name": "momentum",
+        "aggregator.name": "annealed",
         "radio.bits_per_weight": 2,
     }
+    menu = Menu()
 
     def decide(self, view: View, state: State, rng: np.random.Generator) -> Decision:
-        held = view.holds * view.samples[:, None]
-        value = held / np.maximum(held.sum(axis=0), 1) * view.age**AGE
-        able = view.online & (view.gain > 0) & value.any(axis=1)
-        if not able.any():
-            return Decision([])
-        plain = plain_round(replace(view, online=able), value)
-        for factor in _RELAXATIONS:
-            if decision := self._within(view, able, value / plain.value, plain, factor):
-                return decision
+        samples = view.holds * view.samples[:, None]
+        value = samples / np.maximum(samples.sum(axis=0), 1) * view.age
+        view = replace(view, online=view.online & (view.gain > 0) & value.any(axis=1))
+        if view.online.any():
+            plain = _plain_round(view, value)
+            offers = Offers(view, value / plain.value, self.menu)
+            for factor in _RELAXATIONS:
+                if decision := self._best_round(view, offers, plain, factor):
+                    return decision
         return Decision([])
 
-    def _within(
-        self, view: View, able: Any, value: Floats, plain: PlainRound, factor: float
+    def _best_round(
+        self, view: View, offers: Offers, plain: PlainRound, factor: float
     ) -> Decision | None:
-        waits_s = np.sort(view.overhead_s[able])
-        fixed_s = min(waits_s[len(waits_s) * 3 // 4], plain.seconds)
-        free_s = factor * self.settings.time_share * (plain.seconds - fixed_s)
-        round_s = fixed_s + min(free_s, view.deadline_s - fixed_s) * _LENGTHS
-        idle_w = view.idle_w.sum()
+        """Maximise value less energy less time, each as a share of the plain round's."""
+        overheads_s = np.sort(view.overhead_s[view.online])
+        fixed_s = min(overheads_s[int(_OVERHEAD_QUANTILE * len(overheads_s))], plain.seconds)
+        idle_w, plain_free_s = view.idle_w.sum(), plain.seconds - fixed_s
         plain_j = max(plain.active_j + idle_w * plain.seconds, 1e-300)
-        spare_j = plain.active_j + idle_w * (plain.seconds - fixed_s)
-        spare_j = factor * self.settings.energy_share * spare_j - idle_w * (round_s - fixed_s)
+        most_s = min(factor * self.settings.time_share * plain_free_s, view.deadline_s - fixed_s)
+        most_j = factor * self.settings.energy_share * (plain.active_j + idle_w * plain_free_s)
 
-        offers = Offers(view, np.flatnonzero(able), value, round_s, POWER)
-        picks, net = choose(
-            offers.value,
-            offers.bandwidth_hz / view.bandwidth_hz,
-            offers.energy_j / plain_j,
-            spare_j / plain_j,
-        )
-        net -= round_s * (1 / plain.seconds + idle_w / plain_j)
-        best = int(net.argmax())
-        if net[best] == -np.inf:
+        best, best_score = None, -np.inf
+        for length in self.menu.lengths:
+            round_s, active_j = fixed_s + length * most_s, most_j - idle_w * length * most_s
+            hertz, joules = offers.costs(round_s)
+            band, energy = hertz / view.bandwidth_hz, joules / plain_j
+            choice = choose(offers.value, band, energy, active_j / plain_j)
+            score = choice.net_value - idle_w * round_s / plain_j - round_s / plain.seconds
+            if score > best_score:
+                best, best_score = (round_s, choice, hertz), score
+        if best is None:
             return None
-        grants = offers.grants(best, picks[best])
+        grants = offers.grants(*best)
         margin_s = max(view.margin_s[grant.client] for grant in grants)
-        deadline_s = min(float(round_s[best] * (1 + 1e-6) + margin_s), view.deadline_s)
-        return Decision(grants, deadline_s=deadline_s)
+        deadline_s = best[0] * (1 + 1e-6) + margin_s  # or rounding could make an upload late
+        return Decision(grants, deadline_s=min(float(deadline_s), view.deadline_s))
 
 
-def plain_round(view: View, value: Floats) -> PlainRound:
+def _plain_round(view: View, value: Floats) -> PlainRound:
     """Price the round in which the clients who need least fill the band; at least one does."""
-    view = replace(view, bits_per_weight=32, battery_j=np.full(len(value), np.inf))
+    view = replace(view, bits_per_weight=FULL_PRECISION, battery_j=np.full(len(value), np.inf))
     need_hz = least_hz(view)
     order = np.lexsort((-view.gain * view.online, need_hz))
     count = fits(need_hz[order].cumsum(), view.bandwidth_hz).sum()

@@ -1,81 +1,103 @@
-"""Every way in which each client could take part in a round of a given length, and its cost."""
+"""Every way in which each client could take part in a round, what it is worth and what it costs."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from bs_server.policies.demand import Indices
+from bs_server.policies.knapsack import Choice
 from bs_server.policies.seam import Grant, View
 from bs_server.uplink import Floats
+from protocol.tensors import FULL_PRECISION
 
-WORK = 0.5 ** (np.arange(7) / 2)
-_SLOWING = np.array([0.0, 0.5, 1.0])
-"""The clock is `min_clock` to these powers."""
-_POWERS = np.array([1.0, 0.25, 0.04])
-"""Shares of the greatest transmit power."""
-LEAST_PREFIX = 0
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Menu:
+    """The steps in which `frugal` moves each lever."""
+
+    lengths: tuple[float, ...] = (1.0, 0.75, 0.5)
+    """Shares of the longest round that is allowed."""
+    splits_modalities: bool = True
+    work: tuple[float, ...] = tuple(0.5 ** (step / 2) for step in range(7))
+    slowing: tuple[float, ...] = (0.0, 0.5, 1.0)
+    """The clock is `min_clock` to these powers."""
+    powers: tuple[float, ...] = (1.0, 0.25, 0.04)
+    """Shares of the greatest transmit power."""
 
 
 class Offers:
-    """Arrays are [round lengths, clients, tasks, ways]; `value` is [clients, tasks].
+    """Tasks and ways to do them, for the clients that are online.
 
     A task is a share of the local work on a client's one, two or more most valuable modalities.
-    A way to do it is a clock and a power. The bandwidth is the least that ends the upload with
-    the round, and infinite where time or the battery would run out.
+    A way is a clock and a power. Inside, the axes are client, modalities, work, clock and power.
     """
 
-    def __init__(self, view: View, clients: Indices, value: Floats, round_s: Floats, power) -> None:
-        self._view, self._clients = view, clients
-        self._ranked = np.argsort(-value[clients], axis=1, kind="stable")
-        cells = clients[:, None], self._ranked
+    def __init__(self, view: View, value: Floats, menu: Menu) -> None:
+        self._view, self._menu, self._clients = view, menu, np.flatnonzero(view.online)
+        self._ranked = np.argsort(-value[self._clients], axis=1, kind="stable")
+        self._counts = np.arange(1, value.shape[1] + 1)[0 if menu.splits_modalities else -1 :]
+        work = np.array(menu.work)[:, None, None]
+        slowing = np.array(menu.slowing if view.min_clock.min() < 1 else [0.0])[:, None]
+        self._clock = self._own(view.min_clock) ** slowing
 
-        # From here the axes are round lengths, clients, modalities, work, clock and power.
-        def summed(by_modality: Floats) -> Floats:
-            return by_modality[cells].cumsum(axis=1)[..., None, None, None]
+        train_s, train_j = self._summed(view.compute_s), self._summed(view.compute_j)
+        encode_s = self._summed(view.encode_s) * (view.bits_per_weight < FULL_PRECISION)
+        self._compute_s = train_s * work / self._clock + encode_s
+        self._compute_j = train_j * work * self._clock ** self._own(view.clock_exponent)
+        self._compute_j += encode_s * train_j / np.maximum(train_s, _TINY)
+        self._bits = self._summed(view.holds * view.bits_by_precision[view.bits_per_weight])
+        self.value: Floats = (self._summed(value) * np.sqrt(work)).reshape(len(self._clients), -1)
+        """[clients, tasks] Half the work teaches more than half as much."""
 
-        def own(by_client: Floats) -> Floats:
-            return by_client[clients, None, None, None, None]
+    def costs(self, round_s: float) -> tuple[Floats, Floats]:
+        """Return [clients, tasks, ways] hertz and joules, for uploads that end with the round.
 
-        work = WORK[:, None, None]
-        slowing = _SLOWING if view.min_clock.min() < 1 else _SLOWING[:1]
-        clock = own(view.min_clock) ** slowing[:, None]
-        full_s, full_j = summed(view.compute_s), summed(view.compute_j)
-        encode_s = summed(view.encode_s) * (view.bits_per_weight < 32)
-        compute_s = full_s * work / clock + encode_s
-        compute_j = full_j * work * clock ** own(view.clock_exponent)
-        compute_j += encode_s * full_j / np.maximum(full_s, 1e-300)
+        The hertz are infinite where time or the battery would run out.
+        """
+        view, window_s = self._view, self._window_s(round_s)
+        power_w = view.max_power_w * np.array(self._menu.powers)
+        hertz = view.uplink.min_bandwidth_hz(self._bits / window_s, power_w, self._own(view.gain))
+        joules = self._compute_j + power_w * window_s
+        reserve_j = self._own(view.margin_s) * self._compute_j / np.maximum(self._compute_s, _TINY)
+        hertz[joules + reserve_j > self._own(view.battery_j) * (1 - 1e-9)] = np.inf
+        return hertz.reshape(*self.value.shape, -1), joules.reshape(*self.value.shape, -1)
 
-        end_s = np.minimum(round_s.reshape(-1, 1, 1, 1, 1, 1), view.deadline_s - own(view.margin_s))
-        window_s = np.maximum(end_s - own(view.overhead_s) - compute_s, 1e-300)
-        power_w = view.max_power_w * _POWERS
-        rate_bps = summed(view.holds * view.bits_by_precision[view.bits_per_weight]) / window_s
-        hertz = view.uplink.min_bandwidth_hz(rate_bps, power_w, own(view.gain))
-        joules = compute_j + power_w * window_s
-        reserve_j = compute_j * own(view.margin_s) / np.maximum(compute_s, 1e-300)
-        hertz[joules + reserve_j > own(view.battery_j) * (1 - 1e-9)] = np.inf
-        if LEAST_PREFIX:
-            hertz[:, :, :-1] = np.inf
-
-        self._axes, self._rate_bps, self._clock = hertz.shape[2:], rate_bps, clock[:, 0, 0, :, 0]
-        self.value = (summed(value) * work**power).reshape(len(clients), -1)
-        shape = len(round_s), *self.value.shape, -1
-        self.bandwidth_hz, self.energy_j = hertz.reshape(shape), joules.reshape(shape)
-
-    def grants(self, length: int, picks: Indices) -> list[Grant]:
-        """Grant each client's pick (task × ways + way, or -1), and turn spare band into power."""
-        view, rows = self._view, np.flatnonzero(picks >= 0)
+    def grants(self, round_s: float, choice: Choice, least_hz: Floats) -> list[Grant]:
+        """Grant what was chosen. Spare band is shared out, and lowers everyone's power."""
+        view, menu, rows = self._view, self._menu, choice.rows
         clients = self._clients[rows]
-        last, work, clock, _ = np.unravel_index(picks[rows], self._axes)
-        hertz = self.bandwidth_hz[length].reshape(len(picks), -1)[rows, picks[rows]]
+        count, work = np.divmod(choice.tasks, len(menu.work))
+        clock = choice.ways // len(menu.powers)
+        hertz = least_hz[rows, choice.tasks, choice.ways]
         hertz *= view.bandwidth_hz / hertz.sum()
-        rate_bps = self._rate_bps[length, rows, last, work, clock, 0]
+        rate_bps = (self._bits / self._window_s(round_s))[rows, count, work, clock, 0]
         power_w = view.uplink.min_power_w(rate_bps, hertz, view.gain[clients])
         return [
             Grant(
-                int(client),
+                int(clients[i]),
                 float(hertz[i]),
                 min(float(power_w[i]), view.max_power_w),
-                sorted(int(m) for m in self._ranked[row, : last[i] + 1] if view.holds[client, m]),
-                clock=float(self._clock[row, clock[i]]),
-                work=float(WORK[work[i]]),
+                self._modalities(row, self._counts[count[i]]),
+                clock=float(self._clock[row, 0, 0, clock[i], 0]),
+                work=menu.work[work[i]],
             )
-            for i, (row, client) in enumerate(zip(rows, clients, strict=True))
+            for i, row in enumerate(rows)
         ]
+
+    def _window_s(self, round_s: float) -> Floats:
+        view = self._view
+        end_s = np.minimum(round_s, view.deadline_s - view.margin_s) - view.overhead_s
+        return np.asarray(np.maximum(self._own(end_s) - self._compute_s, _TINY))
+
+    def _modalities(self, row: int, count: int) -> list[int]:
+        best: Indices = self._ranked[row, :count]
+        return sorted(best[self._view.holds[self._clients[row], best]].tolist())
+
+    def _own(self, by_client: Floats) -> Floats:
+        return by_client[self._clients, None, None, None, None]
+
+    def _summed(self, by_modality: Floats) -> Floats:
+        totals = by_modality[self._clients[:, None], self._ranked].cumsum(axis=1)
+        return totals[:, self._counts - 1, None, None, None]

@@ -80,8 +80,9 @@ class Award:
 
     def updates(self) -> dict[str, Update]:
         """Return the checked update by modality."""
+        client, work = self.terms.client, self.terms.work
         return {
-            modality: Update(self.terms.client, self._samples, partial(self._read, modality))
+            modality: Update(client, self._samples, partial(self._read, modality), work)
             for modality in self._places
         }
 

@@ -5,7 +5,7 @@ its values get fixed random signs and are summed into a few hundred bins or more
 linear and keeps squared norms on average, to a relative error of about sqrt(2 / bins).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,9 @@ class Gradients:
         round_index: int,
         given: Vector,
         updates: Sequence[Update],
-        step_sizes: Mapping[int, float],
+        learning_rate: float,
     ) -> None:
-        """Take in a round's updates to one submodel, each made with its client's step size."""
+        """Take in a round's updates to one submodel."""
         heard = self.arrays["round"] = self.arrays["round"].copy()
         heard[[update.client for update in updates], column] = round_index
         if not self._wanted:
@@ -56,7 +56,7 @@ class Gradients:
         travelled = self._sketch(column, given) - self.arrays[f"origin/{column}"]
         for update in updates:
             difference = self._sketch(column, update.difference())
-            np.divide(difference, -step_sizes[update.client], out=latest[update.client])
+            np.divide(difference, -learning_rate * update.work, out=latest[update.client])
             drift[update.client, column] = np.linalg.norm(travelled + difference)
 
     def estimate(self, samples: Floats, holds: NDArray[np.bool_]) -> tuple[Floats, Floats]:

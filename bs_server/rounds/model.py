@@ -31,18 +31,15 @@ class GlobalModel:
         trainable = [first[modality][: layout.parameters] for modality, layout in layouts.items()]
         self.gradients = Gradients(trainable, study.clients, study.seed, wanted=uses_gradients)
 
-    def absorb(
-        self, round_index: int, updates: Mapping[str, Sequence[Update]], work: Mapping[int, float]
-    ) -> None:
+    def absorb(self, round_index: int, updates: Mapping[str, Sequence[Update]]) -> None:
         """Aggregate each submodel that has updates. The others stay bit for bit as they are."""
         rate = self._study.training.learning_rate
-        step_sizes = {client: rate * share for client, share in work.items()}
         for column, (modality, layout) in enumerate(self._layouts.items()):
             if not (arrived := updates.get(modality)):
                 continue
             given, cut = self.weights[modality], layout.parameters
             trained = _sliced(arrived, slice(cut)) if layout.buffers else arrived
-            self.gradients.observe(column, round_index, given[:cut], trained, step_sizes)
+            self.gradients.observe(column, round_index, given[:cut], trained, rate)
             weights, self._memory[modality] = self._aggregator.aggregate(
                 given[:cut], trained, self._memory[modality]
             )

@@ -208,8 +208,7 @@ class Station:
         self._step = "close"
 
     def _close(self, closing: Round, now_s: float) -> None:
-        work = {award.terms.client: award.terms.work for award in closing.awards.values()}
-        self._model.absorb(closing.index, closing.contributions(), work)
+        self._model.absorb(closing.index, closing.contributions())
         self._spool.clear()
         assert self.limits is not None
         energies = {"spent_j": self._scheduler.spent_j, "unseen_j": self._scheduler.unseen_j}
