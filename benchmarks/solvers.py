@@ -1,4 +1,4 @@
-"""Time JCSBA's solvers side by side, and measure how far each is from the optimum.
+"""Time JCSBA's solvers side by side, measure how far each is from the optimum, and time `frugal`.
 
     python benchmarks/solvers.py
 
@@ -13,15 +13,17 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import heapq
 import itertools
 import time
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linprog
 
 from bs_server.policies.demand import fits
+from bs_server.policies.frugal import Frugal
 from bs_server.policies.jcsba import Jcsba, JcsbaImmune, guarded_bound
 from bs_server.policies.nominal import nominal_view
 from bs_server.policies.problem import Estimate
-from bs_server.policies.seam import View
+from bs_server.policies.seam import Policy, State, View
 from bs_server.policies.settings import PolicySettings
 from bs_server.uplink import Floats, Uplink
 from mfl_base.units import from_db, from_dbm, with_prefix
@@ -125,21 +127,37 @@ def lower_bound(view: View, queue_j: Floats, known: float) -> float:
         boxes[0][side, 1] = boxes[1][side, 0] = middle
 
 
+def with_levers(view: View) -> View:
+    """Give `frugal` its widest choice: two bits a weight, and a clock that can be set."""
+    full_bits = view.bits_by_precision[32]
+    return replace(
+        view,
+        bits_per_weight=2,
+        bits_by_precision={32: full_bits, 2: full_bits / 15},
+        min_clock=np.full(len(view.online), 0.4),
+    )
+
+
+def decision_s(policy: Policy, view: View, state: State, seed: int) -> float:
+    repeats_s = []
+    for _ in range(3):
+        rng, start_s = np.random.default_rng(seed), time.process_time()
+        policy.decide(view, state, rng)
+        repeats_s.append(time.process_time() - start_s)
+    return float(np.median(repeats_s))
+
+
 def measure(clients: int, band_hz: float, instances: int) -> tuple[Floats, Floats]:
-    """Return [instances, 2] seconds and relative gaps, for jcsba and then jcsba-immune."""
-    seconds, gaps = np.empty((instances, 2)), np.empty((instances, 2))
+    """Return by instance the seconds of jcsba, jcsba-immune and frugal, and the first two gaps."""
+    seconds, gaps = np.empty((instances, 3)), np.empty((instances, 2))
     for seed in range(instances):
         view, queue_j = instance(clients, band_hz, np.random.default_rng([clients, seed]))
         state, objectives = {"queue_j": queue_j.tolist()}, []
         for column, policy in enumerate([Jcsba(SETTINGS), JcsbaImmune(SETTINGS)]):
             problem = policy.problem(view, queue_j)
             objectives.append(policy.search(problem, view, np.random.default_rng(seed)).objective)
-            repeats_s = []
-            for _ in range(3):
-                rng, start_s = np.random.default_rng(seed), time.process_time()
-                policy.decide(view, state, rng)
-                repeats_s.append(time.process_time() - start_s)
-            seconds[seed, column] = np.median(repeats_s)
+            seconds[seed, column] = decision_s(policy, view, state, seed)
+        seconds[seed, 2] = decision_s(Frugal(SETTINGS), with_levers(view), {}, seed)
         best = (
             optimum(view, queue_j) if clients <= 14 else lower_bound(view, queue_j, objectives[0])
         )
@@ -161,11 +179,15 @@ def main() -> None:
             cells += [with_prefix(medians_s[clients, band_hz][column], "s")]
             cells += [f"{np.mean(gap < 1e-9):.0%}" if small else "-"]
             print("|", " | ".join(map(str, cells)), f"| {gap.mean():.2%} | {gap.max():.2%} |")
-    exact_s, immune_s = medians_s[10, 10e6]
+    exact_s, immune_s, frugal_s = medians_s[10, 10e6]
     largest_s = max(medians_s[row][0] for row in medians_s if row[0] == 1000)
     print(f"\nAt 10 clients `jcsba` is {immune_s / exact_s:.1f} times as fast as `jcsba-immune`.")
     print(f"At 1,000 it takes at most {largest_s / immune_s:.1f} times the immune search at 10.")
     print(f"Gaps to a lower bound are ceilings: the branching stops at {CLOSE_ENOUGH:.1%}.")
+    print(f"\nAt 10 clients `frugal` takes {frugal_s / immune_s:.2f} of `jcsba-immune`'s time.")
+    for (clients, band_hz), row_s in medians_s.items():
+        fleet = f"{clients} clients and {with_prefix(band_hz, 'Hz')}"
+        print(f"With {fleet} it takes {with_prefix(row_s[2], 's')}.")
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from bs_server.policies.seam import Decision, Policy, State, View
 from bs_server.uplink import Floats
 from protocol.tensors import FULL_PRECISION
 
-_RELAXATIONS = (1, 2, 4, 1e9)
-"""Shares that admit nobody are raised by these factors in turn, rather than a round wasted."""
+_RELAXATIONS = (1, 1.4, 2, 4, 1e9)
+"""Shares that buy too little are raised by these factors in turn, rather than a round wasted."""
 _OVERHEAD_QUANTILE = 0.75
 """No lever shortens downloads and messages, so a round allows for most clients' in full."""
 
@@ -43,17 +43,21 @@ class Frugal(Policy):
         samples = view.holds * view.samples[:, None]
         value = samples / np.maximum(samples.sum(axis=0), 1) * view.age
         view = replace(view, online=view.online & (view.gain > 0) & value.any(axis=1))
-        if view.online.any():
-            plain = _plain_round(view, value)
-            offers = Offers(view, value / plain.value, self.menu)
-            for factor in _RELAXATIONS:
-                if decision := self._best_round(view, offers, plain, factor):
-                    return decision
-        return Decision([])
+        if not view.online.any():
+            return Decision([])
+        plain = _plain_round(view, value)
+        offers = Offers(view, value / plain.value, self.menu)
+        # What the plain round would be worth if it could simply be scaled down.
+        enough = min(self.settings.time_share, self.settings.energy_share) ** 0.5
+        for factor in _RELAXATIONS:
+            worth, decision = self._best_round(view, offers, plain, factor)
+            if worth >= enough:
+                break
+        return decision
 
     def _best_round(
         self, view: View, offers: Offers, plain: PlainRound, factor: float
-    ) -> Decision | None:
+    ) -> tuple[float, Decision]:
         """Maximise value less energy less time, each as a share of the plain round's."""
         overheads_s = np.sort(view.overhead_s[view.online])
         fixed_s = min(overheads_s[int(_OVERHEAD_QUANTILE * len(overheads_s))], plain.seconds)
@@ -72,11 +76,13 @@ class Frugal(Policy):
             if score > best_score:
                 best, best_score = (round_s, choice, hertz), score
         if best is None:
-            return None
-        grants = offers.grants(*best)
-        margin_s = max(view.margin_s[grant.client] for grant in grants)
-        deadline_s = best[0] * (1 + 1e-6) + margin_s  # or rounding could make an upload late
-        return Decision(grants, deadline_s=min(float(deadline_s), view.deadline_s))
+            return 0.0, Decision([])
+        round_s, choice, hertz = best
+        grants = offers.grants(round_s, choice, hertz)
+        margin_s = max(float(view.margin_s[grant.client]) for grant in grants)
+        deadline_s = float(round_s) * (1 + 1e-6) + margin_s  # or rounding could make an upload late
+        worth = float(offers.value[choice.rows, choice.tasks].sum())
+        return worth, Decision(grants, deadline_s=min(deadline_s, view.deadline_s))
 
 
 def _plain_round(view: View, value: Floats) -> PlainRound:

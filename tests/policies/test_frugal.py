@@ -100,6 +100,13 @@ def test_shares_that_admit_nobody_are_raised():
     assert decide("frugal", fleet(), time_share=1e-6, energy_share=1e-6).grants
 
 
+def test_where_the_shares_buy_too_little_the_round_is_lengthened():
+    """One client is near enough to send float32 in a fifth of the time, but that teaches little."""
+    gain = np.append(1e-7, np.full(9, 1e-10))
+    view = cell(modalities=1, gain=gain, samples=np.full(10, 100.0), bandwidth_hz=2e7)
+    assert len(decide("frugal", view).grants) >= 0.45 * len(decide("max-clients", view).grants) > 3
+
+
 def test_a_run_matches_jcsba_at_a_fraction_of_its_cost(tmp_path):
     jcsba, frugal = (
         mflctl.simulate(policy=name, rounds=8, out=tmp_path / name, progress=False)
