@@ -4,7 +4,7 @@ A plain round is what the papers' methods run: as many clients as fit, with all 
 clock and power, in float32. docs/frugal.md states the objective and what each lever earns.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ import numpy as np
 from bs_server.policies.demand import fits, least_hz
 from bs_server.policies.knapsack import choose
 from bs_server.policies.offers import Menu, Offers
-from bs_server.policies.seam import Decision, Policy, State, View
+from bs_server.policies.seam import Decision, Grant, Policy, State, View
 from bs_server.uplink import Floats
 from protocol.tensors import FULL_PRECISION
 
@@ -58,31 +58,39 @@ class Frugal(Policy):
     def _best_round(
         self, view: View, offers: Offers, plain: PlainRound, factor: float
     ) -> tuple[float, Decision]:
-        """Maximise value less energy less time, each as a share of the plain round's."""
+        """Maximise value less energy less time, in units of `factor` plain rounds' costs."""
         overheads_s = np.sort(view.overhead_s[view.online])
         fixed_s = min(overheads_s[int(_OVERHEAD_QUANTILE * len(overheads_s))], plain.seconds)
         idle_w, plain_free_s = view.idle_w.sum(), plain.seconds - fixed_s
-        plain_j = max(plain.active_j + idle_w * plain.seconds, 1e-300)
         most_s = min(factor * self.settings.time_share * plain_free_s, view.deadline_s - fixed_s)
         most_j = factor * self.settings.energy_share * (plain.active_j + idle_w * plain_free_s)
+        unit_s = factor * plain.seconds
+        unit_j = factor * max(plain.active_j + idle_w * plain.seconds, 1e-300)
 
         best, best_score = None, -np.inf
         for length in self.menu.lengths:
             round_s, active_j = fixed_s + length * most_s, most_j - idle_w * length * most_s
             hertz, joules = offers.costs(round_s)
-            band, energy = hertz / view.bandwidth_hz, joules / plain_j
-            choice = choose(offers.value, band, energy, active_j / plain_j)
-            score = choice.net_value - idle_w * round_s / plain_j - round_s / plain.seconds
+            band, energy = hertz / view.bandwidth_hz, joules / unit_j
+            choice = choose(offers.value, band, energy, active_j / unit_j)
+            score = choice.net_value - idle_w * round_s / unit_j - round_s / unit_s
             if score > best_score:
                 best, best_score = (round_s, choice, hertz), score
         if best is None:
             return 0.0, Decision([])
         round_s, choice, hertz = best
         grants = offers.grants(round_s, choice, hertz)
-        margin_s = max(float(view.margin_s[grant.client]) for grant in grants)
-        deadline_s = float(round_s) * (1 + 1e-6) + margin_s  # or rounding could make an upload late
         worth = float(offers.value[choice.rows, choice.tasks].sum())
-        return worth, Decision(grants, deadline_s=min(deadline_s, view.deadline_s))
+        return worth, Decision(grants, deadline_s=_deadline_s(view, grants, round_s))
+
+
+def _deadline_s(view: View, grants: Sequence[Grant], round_s: float) -> float:
+    """Wait a margin for stragglers, or in full for a client whose spread is not yet measured."""
+    clients = [grant.client for grant in grants]
+    if (view.age[clients].min(axis=1) == view.round).any():
+        return view.deadline_s
+    room_s = view.margin_s[clients].max() + round_s * 1e-6  # rounding must not make an upload late
+    return min(float(round_s + room_s), view.deadline_s)
 
 
 def _plain_round(view: View, value: Floats) -> PlainRound:

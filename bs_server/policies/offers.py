@@ -20,7 +20,7 @@ class Menu:
     lengths: tuple[float, ...] = (1.0, 0.75, 0.5)
     """Shares of the longest round that is allowed."""
     splits_modalities: bool = True
-    work: tuple[float, ...] = tuple(0.5 ** (step / 2) for step in range(7))
+    work: tuple[float, ...] = tuple(0.5 ** (step / 2) for step in range(5))
     slowing: tuple[float, ...] = (0.0, 0.5, 1.0)
     """The clock is `min_clock` to these powers."""
     powers: tuple[float, ...] = (1.0, 0.25, 0.04)

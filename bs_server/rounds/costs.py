@@ -66,14 +66,23 @@ class Costs:
         return meter if resolves and report.measured_j is not None else None
 
     def learn_compute(
-        self, client: int, modalities: Sequence[int], predicted_s: float, report: Report
+        self,
+        client: int,
+        modalities: Sequence[int],
+        predicted_s: float,
+        report: Report,
+        fixed_share: float = 0.0,
     ) -> None:
+        """`fixed_share` of any error is put down to encoding, which less work does not shorten."""
         self._reports[client] += 1
         share = self._new_share(client)
         # Training that was cut short only says that it takes at least so long.
         if predicted_s > 0 and (report.trained or report.compute_s > predicted_s):
             excess = min(report.compute_s / predicted_s, 3.0) - 1
-            self.seconds_per_sample[client, list(modalities)] *= 1 + share * excess
+            cells = client, list(modalities)
+            self.seconds_per_sample[cells] *= 1 + share * excess * (1 - fixed_share)
+            more_s = share * excess * fixed_share * predicted_s / len(modalities)
+            self.encode_s[cells] = np.maximum(self.encode_s[cells] + more_s, 0)
             variance = self._spread[client] ** 2
             self._spread[client] = (variance + share * (excess**2 - variance)) ** 0.5
         if report.measured_j and report.compute_s and self.meter_for(client, report):

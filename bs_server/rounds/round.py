@@ -19,7 +19,7 @@ from bs_server.rounds.spool import Spool
 from bs_server.uplink import Floats
 from protocol.device import Covers, EnergySource
 from protocol.messages import Update
-from protocol.tensors import BadMessage
+from protocol.tensors import FULL_PRECISION, BadMessage
 
 REPORT_GRACE_S = 2.0
 
@@ -181,7 +181,11 @@ class Round:
     def _learn(self, award: Award) -> None:
         terms, report, latency_s = award.terms, award.report, award.latency_s
         assert report is not None
-        self._costs.learn_compute(terms.client, terms.modalities, terms.compute_s, report)
+        # A short turn is mostly setting up, and says little about the speed of a whole one.
+        fixed_share = 1 - terms.work if terms.bits_per_weight < FULL_PRECISION else 0.0
+        self._costs.learn_compute(
+            terms.client, terms.modalities, terms.compute_s, report, fixed_share
+        )
         if award.outcome == "ok" and latency_s and award.grant.rate_bps:
             overhead_s = latency_s - self.download_s - report.compute_s - terms.uplink_s
             self._costs.learn_latency(terms.client, latency_s, terms.latency_s, overhead_s)

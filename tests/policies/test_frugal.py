@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 def fleet(clients=10, **fields):
     """A cell as `frugal` usually meets it: two bits a weight, and a clock that can be set."""
-    view = cell(clients, **{"min_clock": np.full(clients, 0.4)} | fields)
+    view = cell(clients, **{"round": 2, "min_clock": np.full(clients, 0.4)} | fields)
     full_bits = view.bits_by_precision[32]
     sizes = {32: full_bits, 2: full_bits / 15}
     return replace(view, bits_per_weight=2, bits_by_precision=sizes, encode_s=view.holds * 1e-4)
@@ -94,6 +94,11 @@ def test_a_client_that_has_waited_long_gets_its_turn():
     age = np.ones((40, 2))
     age[left_out] = 20
     assert left_out in each(decide("frugal", replace(view, age=age)), "client")
+
+
+def test_a_client_never_heard_from_is_given_the_whole_deadline():
+    view = fleet(round=1)
+    assert decide("frugal", view).deadline_s == view.deadline_s
 
 
 def test_shares_that_admit_nobody_are_raised():
