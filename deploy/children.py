@@ -41,7 +41,8 @@ def spawn(
 
 def identity(pid: int) -> tuple[int, float]:
     """Tell a process from a later one with its number, even if the wall clock is set meanwhile."""
-    return pid, psutil.Process(pid).create_time() - psutil.Process(1).create_time()
+    booted_s = psutil.boot_time()
+    return pid, psutil.Process(pid).create_time() - booted_s
 
 
 def is_running(known: Sequence[float]) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from deploy import children
+from mfl_base.errors import RunError
 from mfl_base.files import user_folder, write_whole
 
 _RECORD = "site.json"
@@ -29,8 +30,13 @@ class Site:
     @classmethod
     def create(cls, folder: Path, backend: str) -> Self:
         site = cls(secrets.token_hex(5), folder, backend)
-        site.state_folder.parent.mkdir(parents=True, exist_ok=True)
-        site.state_folder.mkdir(mode=0o700)
+        try:
+            site.state_folder.mkdir(mode=0o700, parents=True)
+        except OSError as error:
+            raise RunError(
+                f"Cannot make this run's private folder in {site.state_folder.parent}: "
+                f"{error.strerror}. Set XDG_STATE_HOME to a folder that you can write."
+            ) from None
         return site.taken_over()
 
     def taken_over(self) -> Self:

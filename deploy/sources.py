@@ -4,11 +4,10 @@ import hashlib
 import re
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 
 from mfl_base.neighbours import module_files
+from mfl_base.packages import PACKAGES, ROOT
 
-PACKAGES = ("mflctl", "deploy", "bs_server", "edge_client", "workloads", "protocol", "mfl_base")
 NEEDS = ("numpy", "paho-mqtt", "psutil", "pydantic", "safetensors")
 """Beside torch, which comes from `TORCH_CPU_INDEX` because its default build brings CUDA."""
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
@@ -28,10 +27,9 @@ def requirements() -> list[str]:
 
 def package_files() -> dict[str, bytes]:
     """Return our files by their paths within a folder on `sys.path`, however we were installed."""
-    root = Path(__file__).parent.parent
     files: dict[str, bytes] = {}
     for package in PACKAGES:
-        files |= module_files(root / package, _SUFFIXES)
+        files |= module_files(ROOT / package, _SUFFIXES)
     return files
 
 

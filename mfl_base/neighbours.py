@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from mfl_base.errors import InputError
+from mfl_base.packages import ROOT
 
 Files = dict[str, bytes]
 """By path within a folder."""
@@ -68,7 +69,7 @@ class _Finder:
 def _place(name: str, folder: Path) -> Path | None:
     package, module = folder / name, folder / f"{name}.py"
     if (package / "__init__.py").is_file():
-        return None if folder == Path(__file__).parent.parent else package  # not mflctl's own
+        return None if folder == ROOT else package  # not mflctl's own
     if module.is_file():
         return module
     if any(package.glob("*.py")):  # a plain folder gives way to an installed package

@@ -7,6 +7,8 @@ starts quickly.
 import importlib
 from typing import TYPE_CHECKING
 
+from mfl_base.packages import claim_names
+
 if TYPE_CHECKING:
     from bs_server.aggregation import Aggregator as Aggregator
     from bs_server.aggregation import Memory as Memory
@@ -60,6 +62,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'mflctl' has no attribute '{name}'")
+        claim_names()
         return getattr(importlib.import_module(_MODULES[name]), name)
 
     def __dir__() -> list[str]:

@@ -3,13 +3,16 @@
 import gc
 import importlib
 import io
+import os
 import pkgutil
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from mfl_base.errors import InputError, RunError
+from mfl_base.packages import claim_names
 from mfl_base.process import BAD_INPUT, FAILED, INTERRUPTED, use_one_blas_thread
 from mflctl import commands
 
@@ -43,11 +46,32 @@ def build_app() -> typer.Typer:
     return app
 
 
-def main() -> None:
-    use_one_blas_thread()
+class _Unfailing(io.FileIO):
+    """A run goes on when its progress can no longer be shown: a closed terminal or pipe."""
+
+    def write(self, text: Any) -> int:
+        try:
+            return super().write(text)
+        except OSError:
+            return len(text)
+
+
+def _set_up_streams() -> None:
+    sys.stdout, shown = sys.stdout or Path(os.devnull).open("w"), sys.stderr  # noqa: SIM115
+    raw = _Unfailing(shown.fileno(), "w", closefd=False) if shown else _Unfailing(os.devnull, "w")
+    encoding = shown.encoding if shown else None
+    sys.stderr = io.TextIOWrapper(
+        io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True
+    )
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="replace")  # tables hold ± and µ, and users' own names
+
+
+def main() -> None:
+    use_one_blas_thread()
+    _set_up_streams()
     try:
+        claim_names()
         build_app()(prog_name="mflctl")
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

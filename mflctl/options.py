@@ -1,6 +1,8 @@
 """The arguments and flags that several commands share."""
 
+import sys
 import time
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +10,11 @@ from typer import Argument, Option
 
 STARTED_S = time.monotonic() - time.process_time()
 """When the program began: until this import it has done nothing but compute."""
+
+
+def prints_aside() -> AbstractContextManager[object]:
+    """Send what a user's own code prints to standard error, so that the result stands alone."""
+    return redirect_stdout(sys.stderr)
 
 
 def policy_names() -> list[str]:

@@ -32,8 +32,8 @@ _VERSIONS_OF = ("mflctl", "torch", "numpy", "paho-mqtt", "pydantic", "safetensor
 @contextlib.contextmanager
 def claimed(out: Path | None, experiment: "Experiment") -> Iterator[Path]:
     """Yield a folder that no other run has. It goes again if the run is refused."""
-    existed = out is not None and out.exists()
     try:
+        existed = out is not None and out.exists()
         folder = _claim(out) if out else _claim_new(experiment)
     except OSError as error:
         raise InputError(

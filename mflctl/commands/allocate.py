@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from mflctl import options
+
 
 def command(
     problem: Annotated[
@@ -22,4 +24,6 @@ def command(
     from mfl_base.files import read_json
     from mflctl.allocation import allocate
 
-    print(json.dumps(allocate(read_json(problem), policy, seed, source=str(problem))))
+    with options.prints_aside():
+        answer = allocate(read_json(problem), policy, seed, source=str(problem))
+    print(json.dumps(answer))

@@ -71,22 +71,23 @@ def command(
 
     stop_on_signals()
     try:
-        comparison = compare(
-            experiment,
-            policies=split(",".join(policies)) if policies else None,
-            seeds=parse_seeds("5" if seeds is None else seeds),
-            vary=parse_vary(vary or []),
-            clients=clients,
-            rounds=rounds,
-            task=task,
-            out=out,
-            settings=parse_assignments(assignments or []),
-            target_accuracy=target,
-            deploy=deploy,
-            backend=backend,
-            inventory=inventory,
-            jobs=jobs,
-        )
+        with options.prints_aside():
+            comparison = compare(
+                experiment,
+                policies=split(",".join(policies)) if policies else None,
+                seeds=parse_seeds("5" if seeds is None else seeds),
+                vary=parse_vary(vary or []),
+                clients=clients,
+                rounds=rounds,
+                task=task,
+                out=out,
+                settings=parse_assignments(assignments or []),
+                target_accuracy=target,
+                deploy=deploy,
+                backend=backend,
+                inventory=inventory,
+                jobs=jobs,
+            )
     except RunsFailed as failure:
         _print(failure.comparison, "failed", as_json)
         raise

@@ -30,7 +30,10 @@ def command(
     places = {"deploy.backend": backend, "deploy.inventory": inventory}
     given = experiment, flags | places, parse_assignments(assignments or [])
     if dry_run:
-        print(preview(*given))
+        with options.prints_aside():
+            manifests = preview(*given)
+        print(manifests)
         return
-    run = start(*given, out, virtual=False, show=True, started_s=options.STARTED_S)
+    with options.prints_aside():
+        run = start(*given, out, virtual=False, show=True, started_s=options.STARTED_S)
     conclude(run, as_json=as_json)

@@ -38,11 +38,13 @@ def command(
 
     settings = parse_assignments(assignments or []) | ({"task": task} if task else {})
     if inventory is None:
-        profile, path = profile_here(experiment, settings, meter, seconds, out)
+        with options.prints_aside():
+            profile, path = profile_here(experiment, settings, meter, seconds, out)
         typer.echo(profile.model_dump_json() if as_json else described(profile, path))
         return
     settings["deploy.inventory"] = inventory
-    written, failures = profile_boards(experiment, settings, meter, seconds, out)
+    with options.prints_aside():
+        written, failures = profile_boards(experiment, settings, meter, seconds, out)
     if as_json:
         typer.echo(json.dumps({each.name: each.model_dump(mode="json") for each, _ in written}))
     else:

@@ -15,4 +15,6 @@ def command(
     from mflctl.ending import conclude
     from mflctl.running import go_on
 
-    conclude(go_on(run, rounds, show=True), as_json=as_json)
+    with options.prints_aside():
+        resumed = go_on(run, rounds, show=True)
+    conclude(resumed, as_json=as_json)

@@ -19,4 +19,6 @@ def command(
 
     flags = {"clients": clients, "rounds": rounds, "policy": policy, "task": task, "seed": seed}
     given = experiment, flags, parse_assignments(assignments or []), out
-    conclude(start(*given, virtual=True, show=True, started_s=options.STARTED_S), as_json=as_json)
+    with options.prints_aside():
+        run = start(*given, virtual=True, show=True, started_s=options.STARTED_S)
+    conclude(run, as_json=as_json)

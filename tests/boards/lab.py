@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from deploy import sources
+from mfl_base.packages import PACKAGES
 from tests.support import CHECKOUT, MFLCTL, wait_until
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
@@ -41,7 +41,7 @@ class Lab:
         self.ip("station", "link set lab up")
         (self.folder / "homes").mkdir()
         shell(f"mount -t tmpfs homes {self.folder}/homes")  # three torches are slow to delete
-        for package in sources.PACKAGES:  # so that an edit meanwhile is no new version to send
+        for package in PACKAGES:  # so that an edit meanwhile is no new version to send
             shutil.copytree(CHECKOUT / package, self.folder / "source" / package)
         Path("/run/sshd").mkdir(exist_ok=True)
         for key in ("host_key", "user_key", "other_key"):

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deploy import sources
 from deploy.docker import image, quota
 from deploy.docker.backend import DockerBackend
 from deploy.experiment import Experiment
+from mfl_base.packages import PACKAGES
 from tests.support import CHECKOUT, mflctl
 
 
@@ -51,7 +51,7 @@ def test_the_dockerfile_by_itself_installs_what_mflctl_would():
     text = (CHECKOUT / "Dockerfile").read_text()
     assert dict(re.findall(r'^ARG (\w+)="(.*)"', text, re.M)) == image.build_arguments()
     kept = re.findall(r"^!(\w+)", (CHECKOUT / ".dockerignore").read_text(), re.M)
-    assert sorted(kept) == sorted(sources.PACKAGES)
+    assert sorted(kept) == sorted(PACKAGES)
 
 
 def test_without_an_engine_the_answer_needs_no_docker_package(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from safetensors.numpy import load_file
 
 from deploy.broker.credentials import STATION
 from deploy.site import Site
-from deploy.sources import PACKAGES
+from mfl_base.packages import PACKAGES
 from tests.deploy.fleet import Fleet
 from tests.support import CHECKOUT, MFLCTL, mflctl, rows, wait_until
 
