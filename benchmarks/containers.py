@@ -27,10 +27,11 @@ from mflctl.runs import Run
 SHARES = [0.4, 0.2, 0.1, 0.05]
 TARGETS_S_PER_SAMPLE = [1e-4, 2e-4, 5e-4, 1e-3]
 EVERYONE = {"radio.deadline_s": "inf", "radio.bandwidth_hz": "10 MHz", "data.missing": 0}
+DOCKER = {"deploy.backend": "docker"}
 
 
 def deployed(folder: Path, clients: int, rounds: int, settings: dict[str, Any]) -> Run:
-    options: dict[str, Any] = {"policy": "all", "backend": "docker", "progress": False}
+    options: dict[str, Any] = {"policy": "all", "progress": False}
     return deploy(
         clients=clients, rounds=rounds, out=folder, settings=EVERYONE | settings, **options
     )
@@ -47,8 +48,8 @@ def seconds_per_sample(run: Run) -> list[float]:
     ]
 
 
-def quota_ratios(folder: Path) -> None:
-    run = deployed(folder, len(SHARES), 20, {"devices.cpu_shares": SHARES})
+def quota_ratios(folder: Path, place: dict[str, Any]) -> None:
+    run = deployed(folder, len(SHARES), 20, place | {"devices.cpu_shares": SHARES})
     files = sorted((folder / "profiles").glob("*.json"))
     profiled = [sum(json.loads(each.read_text())["seconds_per_sample"].values()) for each in files]
     trained = seconds_per_sample(run)
@@ -58,14 +59,16 @@ def quota_ratios(folder: Path) -> None:
         print(f"  {share} to {share / 2} cores: rounds {rounds:.2f}x, profile {profile:.2f}x")
 
 
-def profile_match(folder: Path) -> None:
+def profile_match(folder: Path, place: dict[str, Any]) -> None:
     profiles = folder.with_name("targets")
     profiles.mkdir()
     for index, target_s in enumerate(TARGETS_S_PER_SAMPLE):
         speeds = dict.fromkeys(("acc", "gyro"), target_s)
         profile = {"name": "x", "source": "nominal", "busy_w": 1, "seconds_per_sample": speeds}
         (profiles / f"{index}.json").write_text(json.dumps(profile))
-    run = deployed(folder, len(TARGETS_S_PER_SAMPLE), 12, {"devices.profiles": [str(profiles)]})
+    run = deployed(
+        folder, len(TARGETS_S_PER_SAMPLE), 12, place | {"devices.profiles": [str(profiles)]}
+    )
     print("Calibrated to a profile (wanted: within 10%)")
     for target_s, trained_s in zip(TARGETS_S_PER_SAMPLE, seconds_per_sample(run), strict=True):
         print(f"  {target_s * 1e3:g} ms a sample and modality: {trained_s / 2 / target_s - 1:+.1%}")
@@ -103,7 +106,7 @@ def weight(api: APIClient, folder: Path) -> None:
     for clients in (1, 10):
         place = folder / str(clients)
         with private_memory_mb(api, place) as most:
-            run = deployed(place, clients, 20, {"devices.memory_mb": 256})
+            run = deployed(place, clients, 20, DOCKER | {"devices.memory_mb": 256})
         arrived = sum(row["outcome"] == "ok" for row in run.clients)
         print(
             f"{clients} clients limited to 256 MB: first round closed after "
@@ -115,5 +118,5 @@ def weight(api: APIClient, folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, engine.connect(engine.whereabouts()) as client:
         weight(client, Path(scratch).resolve())
-        quota_ratios(Path(scratch, "quota"))
-        profile_match(Path(scratch, "profile"))
+        quota_ratios(Path(scratch, "quota"), DOCKER)
+        profile_match(Path(scratch, "profile"), DOCKER)
