@@ -17,6 +17,8 @@ from mfl_base.process import KEEP_FREED_MEMORY
 # Standard input is a pipe that closes when the supervisor dies, however it dies. A subshell waits
 # for that and ends the process group, while the program takes the shell's place.
 _ON_A_LIFELINE = 'exec 3<&0; (read -r _ <&3; kill -TERM 0) & exec "$@" </dev/null 3<&-'
+_MOST_RESTARTS_IN_A_ROW = 3
+_SETTLED_S = 10.0
 _started: dict[int, "subprocess.Popen[bytes]"] = {}
 
 
@@ -37,6 +39,19 @@ def spawn(
     _started[child.pid] = child
     write_whole(state_folder / f"{role}.child", json.dumps(identity(child.pid)))
     return child
+
+
+class Restarts:
+    """Whether a client that was killed gets another life: not if it keeps dying young."""
+
+    def __init__(self) -> None:
+        self._in_a_row, self._started_s = 0, time.monotonic()
+
+    def allow_another(self) -> bool:
+        now_s = time.monotonic()
+        self._in_a_row = self._in_a_row + 1 if now_s - self._started_s < _SETTLED_S else 1
+        self._started_s = now_s
+        return self._in_a_row <= _MOST_RESTARTS_IN_A_ROW
 
 
 def identity(pid: int) -> tuple[int, float]:

@@ -67,6 +67,12 @@ def read_json(path: Path) -> Any:
     return _parsed(path, json.JSONDecoder(object_pairs_hook=_without_repeats).decode, hint)
 
 
+def files_in(folder: Path, leave_out: str = "") -> dict[str, bytes]:
+    """Return each file's content by its path within the folder."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path != folder / leave_out)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def write_whole(
     path: Path, content: bytes | str, *, private: bool = False, durable: bool = False
 ) -> None:

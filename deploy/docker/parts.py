@@ -1,6 +1,6 @@
 """What is in the broker's, the base station's and a client's container, and what each may do."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from deploy.broker import config
@@ -8,6 +8,7 @@ from deploy.broker.credentials import Accounts
 from deploy.docker import ownership
 from deploy.docker.container import BUNDLE, GATED, ON_A_LIFELINE, Container
 from deploy.docker.image import USER_ID
+from mfl_base.files import files_in
 from mfl_base.process import KEEP_FREED_MEMORY
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def create_station(
     container: Container, image: str, launch: "Launch", access: "Access", rootless: bool
 ) -> None:
     folder, kind = launch.site.folder, "own" if launch.experiment.broker.url else "mosquitto"
-    files = _files(launch.station_bundle(access, kind))
+    files = files_in(launch.station_bundle(access, kind))
     user, group = ownership.lend(folder, rootless)
     container.create(
         image,
@@ -53,7 +54,7 @@ def create_client(
     container: Container, image: str, launch: "Launch", access: "Access", index: int
 ) -> None:
     shaped = launch.experiment.radio.shaping == "kernel"
-    files = _files(launch.client_bundle(index, access, gated=True, kernel_shaping=shaped))
+    files = files_in(launch.client_bundle(index, access, gated=True, kernel_shaping=shaped))
     argv, options = ["python", "-P", "-m", "edge_client", BUNDLE], _resolver(launch)
     if memory_mb := launch.devices[index].memory_mb:
         options |= dict.fromkeys(("mem_limit", "memswap_limit"), memory_mb * 2**20)
@@ -68,8 +69,3 @@ def create_client(
 def _resolver(launch: "Launch") -> dict[str, Any]:
     """Keep the engine from asking an outside name server for our broker while that is down."""
     return {} if launch.experiment.broker.url else {"dns": ["127.0.0.1"]}
-
-
-def _files(bundle: Path) -> dict[str, bytes]:
-    paths = filter(Path.is_file, bundle.rglob("*"))
-    return {path.relative_to(bundle).as_posix(): path.read_bytes() for path in paths}

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from deploy.broker.certificates import issue
 from deploy.joining.token import ADMITTED, LENGTH, SECRET_BYTES, TAKEN, UNKNOWN, Token, pin_of
-from deploy.ssh.board import bundle_files
 from deploy.ssh.wheels import zipped
 from mfl_base.errors import InputError
+from mfl_base.files import files_in
 
 _GREETING_TIMEOUT_S = 10.0
 _SEND_TIMEOUT_S = 3600.0
@@ -105,7 +105,7 @@ class Door:
         earlier, self._guests[name] = self._guests.get(name), connection
         if earlier:
             _cut(earlier)
-        own = {f"bundle/{path}": data for path, data in bundle_files(self._bundles[name]).items()}
+        own = {f"bundle/{path}": data for path, data in files_in(self._bundles[name]).items()}
         archive = zipped(self._source | own)
         connection.settimeout(_SEND_TIMEOUT_S)
         connection.sendall(ADMITTED + LENGTH.pack(len(archive)))

@@ -33,8 +33,6 @@ from workloads.learner import Learner
 from workloads.shard import Shard
 
 STATION = "station"
-_MOST_RESTARTS_IN_A_ROW = 3
-_SETTLED_S = 10.0
 
 
 def warm_up(station_bundle: Path) -> tuple[Learner, Weights] | None:
@@ -60,8 +58,8 @@ class Host:
     def __init__(self, state_folder: Path, orders: Orders) -> None:
         self._state_folder, self._orders = state_folder, orders
         self._warm = warm_up(Path(orders["station"])) if orders["fork"] else None
-        self._starters: dict[int, tuple[Callable[[], int], float, int]] = {}
-        """By process number: how to start it again, when it started, and restarts in a row."""
+        self._starters: dict[int, tuple[Callable[[], int], children.Restarts]] = {}
+        """By process number: how to start it again, and whether to."""
         self._known: dict[str, tuple[int, float]] = {}
 
     def run(self) -> int:
@@ -74,7 +72,7 @@ class Host:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the whole group gets it
         for group in self._orders["groups"]:
             start: Callable[[], int] = partial(self._start_clients, group)
-            self._starters[start()] = start, time.monotonic(), 0
+            self._starters[start()] = start, children.Restarts()
         while True:
             with contextlib.suppress(OSError):  # a full disk is the station's to report
                 write_whole(self._state_folder / PIDS_FILE, json.dumps(self._known))
@@ -83,10 +81,9 @@ class Host:
             if pid == station:
                 return code if code >= 0 else 128 - code
             if pid in self._starters:
-                start, started_s, restarts = self._starters.pop(pid)
-                restarts = restarts + 1 if time.monotonic() - started_s < _SETTLED_S else 1
-                if code < 0 and code != -signal.SIGTERM and restarts <= _MOST_RESTARTS_IN_A_ROW:
-                    self._starters[start()] = start, time.monotonic(), restarts
+                start, restarts = self._starters.pop(pid)
+                if code < 0 and code != -signal.SIGTERM and restarts.allow_another():
+                    self._starters[start()] = start, restarts
 
     def _start_clients(self, group: list[str]) -> int:
         bundles = [Path(each) for each in group]

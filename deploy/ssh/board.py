@@ -19,6 +19,7 @@ from deploy.ssh.progress import say
 from deploy.ssh.session import Session
 from deploy.ssh.wheels import Wheelhouse, file_hash, zipped
 from edge_client.plan import SHARD_FILE
+from mfl_base.files import files_in
 from protocol.access import Access
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Board:
             lines.append(line)
             self.log(line)
 
-        files = bundle_files(bundle, leave_out=SHARD_FILE)
+        files = files_in(bundle, leave_out=SHARD_FILE)
         status = self._ask(
             "run",
             log=log,
@@ -162,11 +163,6 @@ class Board:
     def _ask(self, do: str, **arguments: Any) -> Any:
         assert self._session is not None
         return self._session.ask(do, **arguments)
-
-
-def bundle_files(bundle: Path, leave_out: str = "") -> dict[str, bytes]:
-    paths = (path for path in bundle.rglob("*") if path.is_file() and path != bundle / leave_out)
-    return {path.relative_to(bundle).as_posix(): path.read_bytes() for path in paths}
 
 
 def on_each(

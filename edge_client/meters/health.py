@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from edge_client.meters.raspberry import SINCE_BOOT, THROTTLE_FLAGS, throttle_bits
 from edge_client.meters.sysfs import hwmon_chips, read_int, read_label
+from mfl_base.cpu import cpu_load, cpu_seconds
 
 
 class Health:
@@ -20,7 +19,7 @@ class Health:
             if re.search("cpu|soc|pkg", read_label(zone / "type"), re.IGNORECASE)
         ] or [chip / "temp1_input" for chip in hwmon_chips(sysfs, "k10temp")]
         self._bits = throttle_bits()
-        self._idle_s, self._all_s = _cpu_seconds()
+        self._cpu_s = cpu_seconds()
 
     def read(self) -> dict[str, Any]:
         """Return Telemetry's fields for the time since the last call."""
@@ -31,12 +30,8 @@ class Health:
         }
 
     def _cpu_load(self) -> float | None:
-        idle_s, all_s = _cpu_seconds()
-        if all_s <= self._all_s:
-            return None
-        load = 1 - (idle_s - self._idle_s) / (all_s - self._all_s)
-        self._idle_s, self._all_s = idle_s, all_s
-        return min(max(load, 0.0), 1.0)
+        then, self._cpu_s = self._cpu_s, cpu_seconds()
+        return cpu_load(then, self._cpu_s)
 
     def _temperature_c(self) -> float | None:
         readings = []
@@ -52,9 +47,3 @@ class Health:
             return None
         raised, self._bits = bits | (bits & ~self._bits) >> SINCE_BOOT, bits
         return [flag for bit, flag in enumerate(THROTTLE_FLAGS) if raised >> bit & 1]
-
-
-def _cpu_seconds() -> tuple[float, float]:
-    times = psutil.cpu_times()._asdict()
-    guests_s = times.get("guest", 0) + times.get("guest_nice", 0)  # counted in user time too
-    return times["idle"] + times.get("iowait", 0), sum(times.values()) - guests_s
