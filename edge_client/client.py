@@ -57,7 +57,7 @@ class Client:
         self.jobs: list[Job] = []
         self.dismissed = False
         self._greeting: Hello | Failure | None = None
-        self._heard_s, self._pulse_s = now_s, math.inf
+        self._heard_s, self._checked_s, self._pulse_s = now_s, now_s, math.inf
         self._beacon: int
         self._enter("")
 
@@ -97,6 +97,9 @@ class Client:
             self._pulse(now_s)
 
     def check_station(self, now_s: float) -> None:
+        if now_s - self._checked_s > 2 * self._interval_s:  # this client stood still, not it
+            self._heard_s = now_s
+        self._checked_s = now_s
         if now_s - self._heard_s > self._plan.orphan_s:
             raise RunError(f"The base station has been silent for {self._plan.orphan_s:g} s.")
 

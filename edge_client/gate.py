@@ -2,8 +2,8 @@
 
 Its supervisor sends one order a line on standard input, and reads one JSON value a line from
 `REPLY_DESCRIPTOR`: first the round time to match (or null) with the most memory that training
-took, then a round time for each `MEASURE`. The input closes when the supervisor dies, and the
-client then ends too.
+took, then a round time for each `MEASURE`. `GO` comes with the share of a core, if there is one.
+The input closes when the supervisor dies, and the client then ends too.
 """
 
 import json
@@ -49,15 +49,17 @@ def round_timer(
     return round_s
 
 
-def hold(measure: Callable[[], float], target_s: float | None) -> None:
-    """Return once the supervisor has set this client's quota."""
+def hold(measure: Callable[[], float], target_s: float | None) -> float | None:
+    """Return this client's share of a core, if any, once the supervisor has set it."""
     measure()  # the first step loads code, which would take long under a quota
     _reply([target_s, _peak_mb()])
     while (order := sys.stdin.readline().strip()) == MEASURE:
         _reply(_typical_s(measure))
-    if order != GO:
+    word, _, cores = order.partition(" ")
+    if word != GO:
         _end_with_input()
     threading.Thread(target=_end_with_input, daemon=True).start()
+    return float(cores) if cores else None
 
 
 def _typical_s(measure: Callable[[], float]) -> float:

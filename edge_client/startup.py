@@ -54,6 +54,7 @@ def _host(
     instance, device = secrets.token_hex(6), plan.device
     try:
         shard, monitor = load_shard(plan, bundle), _monitor(plan, meters)
+        plan = _through_gate(plan, learner, shard, weights) if plan.gated else plan
         profile = _profile(plan, learner, shard, weights)
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else traceback.format_exc()
@@ -97,19 +98,24 @@ def _above_idle_j(monitor: "Monitor | None") -> float | None:
     return None if total_j is None else total_j - monitor.info.idle_w * time.monotonic()
 
 
+def _round_s(plan: ClientPlan, shard: Shard, profile: Profile) -> float:
+    seconds = sum(profile.seconds_per_sample[modality] for modality in shard.modalities)
+    return seconds * shard.samples * plan.training.epochs
+
+
+def _through_gate(plan: ClientPlan, learner: Learner, shard: Shard, weights: Weights) -> ClientPlan:
+    """Wait to be throttled, and return the plan with the share of a core that this gave."""
+    from edge_client import gate
+
+    profile, target_s = plan.device.profile, None
+    if profile.seconds_per_sample or profile.flops_per_s:
+        target_s = _round_s(plan, shard, profiler.fitted(profile, learner))
+    cores = gate.hold(gate.round_timer(learner, shard, weights, target_s), target_s)
+    return plan.model_copy(update={"device": plan.device.model_copy(update={"cpu_share": cores})})
+
+
 def _profile(plan: ClientPlan, learner: Learner, shard: Shard, weights: Weights) -> Profile:
     device, share = plan.device, plan.device.cpu_share or 1.0
-
-    def round_s(profile: Profile) -> float:
-        seconds = sum(profile.seconds_per_sample[modality] for modality in shard.modalities)
-        return seconds * shard.samples * plan.training.epochs
-
-    if plan.gated:
-        from edge_client import gate
-
-        has_speed = device.profile.seconds_per_sample or device.profile.flops_per_s
-        target_s = round_s(profiler.fitted(device.profile, learner)) if has_speed else None
-        gate.hold(gate.round_timer(learner, shard, weights, target_s), target_s)
     if device.speed == "profile":
         profile = profiler.fitted(device.profile, learner)
     else:
@@ -117,8 +123,9 @@ def _profile(plan: ClientPlan, learner: Learner, shard: Shard, weights: Weights)
         clock_s = (lambda: time.thread_time() / share) if held else time.perf_counter
         profile = profiler.measure(learner, shard, weights, device.profile, clock_s=clock_s)
         profile = profile.model_copy(update={"encode_s_per_weight": _ENCODE_S_PER_WEIGHT / share})
+    round_s = _round_s(plan, shard, profile)
     first_guesses = {
         "overhead_s": profile.overhead_s or _FIRST_OVERHEAD_S,
-        "margin_s": profile.margin_s or _FIRST_MARGIN * round_s(profile) + 3 * _FIRST_OVERHEAD_S,
+        "margin_s": profile.margin_s or _FIRST_MARGIN * round_s + 3 * _FIRST_OVERHEAD_S,
     }
     return profile.model_copy(update=first_guesses)

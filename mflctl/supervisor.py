@@ -75,6 +75,7 @@ class Supervisor:
         self._backend_name, self._started_s = backend, started_s
         self._earlier = read_summary(folder) if (folder / records.SUMMARY).exists() else None
         self._launch_s = self._earlier["launch_s"] if self._earlier else None
+        self._had_rounds = self._earlier is not None and self._has_rounds
         self._limits_saved = self._begun = self._took_over = self._lasts = self._fault = False
         self._look_s = -math.inf
 
@@ -189,11 +190,17 @@ class Supervisor:
 
     @property
     def _is_launching(self) -> bool:
-        return self._launch_s is None and not self._took_over
+        """A launch that its own command did not live to record stays unknown."""
+        return self._launch_s is None and not (self._took_over or self._had_rounds)
+
+    @property
+    def _has_rounds(self) -> bool:
+        rounds = self._folder / records.ROUNDS
+        return rounds.exists() and rounds.stat().st_size > 0
 
     def _time_launch(self) -> None:
         """The station may be on another clock, so this waits until it has recorded the round."""
-        if self._is_launching and (self._folder / records.ROUNDS).stat().st_size:
+        if self._is_launching and self._has_rounds:
             self._launch_s = time.monotonic() - self._started_s
 
     def _save_limits(self) -> None:

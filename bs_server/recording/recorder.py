@@ -4,21 +4,22 @@ import json
 import math
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import psutil
 from safetensors.numpy import save
 
 from bs_server import records
 from bs_server.plan import Plan
 from bs_server.recording.ledger import Ledger, Saved
 from bs_server.recording.stopping import StopRules
+from bs_server.recording.summary_file import read_summary
 from bs_server.recording.totals import Totals
 from bs_server.records import Live, PowerRow, RoundRow, Status
 from bs_server.rounds.model import weights_in
 from bs_server.rounds.reception import Reading, Record, Rejection
 from bs_server.rounds.round import FinishedRound, Snapshot
 from bs_server.rounds.station import Station
+from mfl_base.cpu import CpuSeconds, cpu_load, cpu_seconds
 from mfl_base.files import write_json, write_whole
 from workloads.settings import FUSED
 from workloads.shard import Shard
@@ -43,10 +44,13 @@ class Recorder:
         """That of the last round recorded."""
         self._uncommitted = False
         self._commit_s = self._summary_s = -math.inf
-        self._cpu_times: Any = None
+        self._first_cpu_s: CpuSeconds | None = None
         self._round_ended_s: float | None = None
+        self._earlier = read_summary(folder) if (folder / records.SUMMARY).exists() else None
+        self._started_s = time.monotonic()
         if saved := self._ledger.recover():
-            self.snapshot, self._totals.beyond_rows = saved.snapshot, saved.totals
+            self.snapshot = saved.snapshot
+            self._totals.beyond_rows |= saved.totals
             self._totals.add_clients(self._ledger.rows(records.CLIENTS))
             for row in self._ledger.rows(records.ROUNDS):
                 self._totals.add_round(row)
@@ -152,15 +156,19 @@ class Recorder:
 
     def write_summary(self, station: Station | None, status: Status, reason: str | None) -> None:
         known = (station.notes, station.limits, station.costs, self._host_load()) if station else ()
-        write_json(self._folder / records.SUMMARY, self._totals.summary(status, reason, *known))
+        summary = self._totals.summary(status, reason, *known)
+        summary["wall_s"] = time.monotonic() - self._started_s
+        if earlier := self._earlier:
+            summary["wall_s"] += earlier["wall_s"]
+            summary["launch_s"] = earlier["launch_s"]
+            summary["notes"] = earlier["notes"] + summary["notes"]
+        write_json(self._folder / records.SUMMARY, summary)
 
     def _host_load(self) -> float | None:
         """Return the share of all cores that was busy since the first round began."""
-        now = psutil.cpu_times()
-        first = self._cpu_times = self._cpu_times or now
-        idle_s = sum(getattr(now, k, 0) - getattr(first, k, 0) for k in ("idle", "iowait"))
-        all_s = sum(now) - sum(first)
-        return float(min(max(1 - idle_s / all_s, 0), 1)) if all_s > 0.5 else None
+        now = cpu_seconds()
+        self._first_cpu_s = self._first_cpu_s or now
+        return cpu_load(self._first_cpu_s, now, least_s=0.5)
 
 
 def _rested_s(started_s: float, share: float) -> float:

@@ -37,7 +37,12 @@ class Totals:
         self.loss: float | None = None
         self._sums = {name: Counter[str]() for name in plan.samples}
         self._round_s, self._latency_errors, self._rate_shares = array("d"), array("f"), array("f")
-        self.beyond_rows: dict[str, Any] = {"idle_j": {}, "core_wait_s": 0.0, "meters": {}}
+        self.beyond_rows: dict[str, Any] = {
+            "idle_j": {},
+            "meters": {},
+            "core_wait_s": 0.0,
+            "watched_s": 0.0,
+        }
         """What the rows do not say, and a checkpoint therefore holds."""
         self._last_readings: dict[str, Reading] = {}
 
@@ -56,7 +61,6 @@ class Totals:
             sums[row["energy_covers"]] += 1
             sums["compute_j"] += row["compute_j"] or 0.0
             sums["radio_j"] += row["radio_j"] or 0.0
-            sums["compute_s"] += row["compute_s"] or 0.0
             latency_s, predicted_s, uplink_s = row["latency_s"], row["predicted_s"], row["uplink_s"]
             if row["outcome"] == "ok" and latency_s and predicted_s and not self._plan.virtual:
                 self._latency_errors.append(abs(latency_s - predicted_s) / latency_s)
@@ -66,6 +70,7 @@ class Totals:
     def add_beyond_rows(self, finished: FinishedRound) -> float | None:
         """Count what only the station knows of a round, and return its idle energy."""
         self.beyond_rows["core_wait_s"] += finished.core_wait_s
+        self.beyond_rows["watched_s"] += finished.watched_s
         idle_j, names = self.beyond_rows["idle_j"], self._plan.names
         known = np.flatnonzero(~np.isnan(finished.idle_w))
         spent_j = (finished.idle_w[known] * finished.round_s).tolist()
@@ -114,7 +119,7 @@ class Totals:
         costs: Costs | None = None,
         host_cpu_load: float | None = None,
     ) -> Summary:
-        """`launch_s` and `wall_s` are left to the command, which alone knows when it began."""
+        """`launch_s` and `wall_s` are left to those who know when the run began."""
         plan, study = self._plan, self._plan.study
         per_client = [self._client(index, name, costs) for index, name in enumerate(self._sums)]
         idle_j = self.beyond_rows["idle_j"]
@@ -173,8 +178,8 @@ class Totals:
         }
 
     def _trust(self, host_cpu_load: float | None) -> Trust:
-        compute_s = sum(sums["compute_s"] for sums in self._sums.values())
-        core_wait = self.beyond_rows["core_wait_s"] / compute_s if compute_s else None
+        watched_s = self.beyond_rows["watched_s"]
+        core_wait = self.beyond_rows["core_wait_s"] / watched_s if watched_s else None
         return {
             "latency_error": _percentile(self._latency_errors, 50),
             "achieved_rate": _percentile(self._rate_shares, 50),

@@ -99,6 +99,10 @@ class Award:
         terms, report, uplink_s = self.terms, self.report, self.uplink_s
         assert self.outcome is not None
         emulated = self.grant.rate_bps is not None
+        on_air_s = uplink_s if emulated else None
+        if report and self.grant.rate_bps and on_air_s is None:  # the kernel paced it, untimed
+            left_s = self.grant.deadline_s - self.grant.download_s - report.compute_s
+            on_air_s = min(report.bits / self.grant.rate_bps, max(left_s, 0))
         compute_j, source, covers = energy or (None, None, None)
         return {
             "round": self.grant.round,
@@ -121,7 +125,7 @@ class Award:
             "uplink_s": uplink_s,
             "latency_s": self.latency_s,
             "compute_j": compute_j,
-            "radio_j": terms.power_w * uplink_s if emulated and uplink_s is not None else None,
+            "radio_j": None if on_air_s is None else terms.power_w * on_air_s,
             "energy_source": source,
             "energy_covers": covers,
         }

@@ -30,6 +30,7 @@ from protocol.tensors import Layout
 _MOST_NOTES = 200
 _MOST_REJECTIONS_PER_ROUND = 100
 _MOST_NAMES_SHOWN = 20
+_MOST_CAUSE_SHOWN = 500
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,11 @@ class Reception:
         if member is None or message.run != self._plan.run_id:
             self.reject(sender, round_index, "from another run" if member else "not in the fleet")
         elif isinstance(message, Failure):
-            raise RunError(f"{sender} failed:\n{message.traceback}")
+            if member.instance in (None, message.instance):
+                raise RunError(f"{sender} failed:\n{message.traceback}")
+            # It did work once. After a reboot, say, its meter or its data may be out of reach.
+            cause = message.traceback.strip().rpartition("\n")[2][:_MOST_CAUSE_SHOWN]
+            self._turn_away(member, message.instance, f"{sender} cannot start again: {cause}")
         elif isinstance(message, Hello):
             self._admit(member, message, now_s)
         elif isinstance(message, Goodbye):
@@ -165,9 +170,7 @@ class Reception:
             return
         taken = f"Two clients are called {member.name}. The first stays; rename or stop the second."
         if refusal := (self._misfit(member, hello) if free else taken):
-            if refusal not in self.notes:
-                self._note(refusal)
-            self._answer(member, hello.instance, admitted=False, refusal=refusal)
+            self._turn_away(member, hello.instance, refusal)
             return
         if hello.instance != member.instance:
             if member.instance:
@@ -177,6 +180,11 @@ class Reception:
             self._costs.enrol(member.index, hello)
         self.roster.heard(member, now_s)
         self._answer(member, hello.instance, admitted=True)
+
+    def _turn_away(self, member: Member, instance: str, refusal: str) -> None:
+        if refusal not in self.notes:
+            self._note(refusal)
+        self._answer(member, instance, admitted=False, refusal=refusal)
 
     def _misfit(self, member: Member, hello: Hello) -> str | None:
         given = self._plan.samples[member.name]
@@ -197,7 +205,7 @@ class Reception:
         waited = with_prefix(self._settings.join_timeout_s, "s")
         if not self._link_up:
             raise RunError(f"The broker could not be reached for {waited}; see the logs.")
-        missing = self.roster.missing()
+        missing = [member.name for member in self.roster.missing()]
         names = ", ".join(missing[:_MOST_NAMES_SHOWN])
         if len(missing) > _MOST_NAMES_SHOWN:
             names += f" and {len(missing) - _MOST_NAMES_SHOWN} more"

@@ -65,5 +65,5 @@ class Roster:
         self.online_count -= len(gone)
         return gone
 
-    def missing(self) -> list[str]:
-        return [name for name, member in self.members.items() if not member.online]
+    def missing(self) -> list[Member]:
+        return [member for member in self.members.values() if not member.online]

@@ -43,9 +43,11 @@ class FinishedRound:
     download_bits: int
     download_s: float
     idle_w: Floats
-    """By client; NaN where unknown."""
+    """By client; NaN where unknown, as for one that was gone when the round closed."""
     clients: list[ClientRow]
     core_wait_s: float
+    watched_s: float
+    """The computing time of those who can tell how much of it they waited for a core."""
 
 
 class Round:
@@ -132,7 +134,9 @@ class Round:
                     by_modality[modality].append(update)
         return by_modality
 
-    def close(self, snapshot: Snapshot, now_s: float) -> None:
+    def close(self, snapshot: Snapshot, gone: list[int], now_s: float) -> None:
+        self._idle_w = self._costs.idle_w.copy()
+        self._idle_w[gone] = math.nan
         self.snapshot, self.grace_at_s = snapshot, now_s + REPORT_GRACE_S
         for award in self.awards.values():
             award.release()
@@ -151,6 +155,7 @@ class Round:
         assert self.round_s is not None
         deadline_s = self.schedule.deadline_s
         reports = [award.report for award in self.awards.values() if award.report]
+        watched = [report for report in reports if report.core_wait_s is not None]
         return FinishedRound(
             snapshot=self.snapshot,
             started_s=self.started_s,
@@ -159,9 +164,10 @@ class Round:
             deadline_s=deadline_s if deadline_s < math.inf else None,
             download_bits=self.download_bits,
             download_s=self.download_s,
-            idle_w=self._costs.idle_w.copy(),
+            idle_w=self._idle_w,
             clients=[self._rows[name] for name in self.awards],
-            core_wait_s=sum(report.core_wait_s or 0 for report in reports),
+            core_wait_s=sum(report.core_wait_s or 0 for report in watched),
+            watched_s=sum(report.compute_s for report in watched),
         )
 
     def _write_row(self, award: Award) -> None:

@@ -214,7 +214,8 @@ class Station:
         energies = {"spent_j": self._scheduler.spent_j, "unseen_j": self._scheduler.unseen_j}
         arrays = self._model.snapshot() | {name: each.copy() for name, each in energies.items()}
         facts = {"policy": self._scheduler.policy_state, "limits": self.limits.model_dump_json()}
-        closing.close(Snapshot(closing.index, arrays, facts), now_s)
+        gone = [member.index for member in self._door.roster.missing()]
+        closing.close(Snapshot(closing.index, arrays, facts), gone, now_s)
         self._step = "decide"
 
     def _restore(self, snapshot: Snapshot) -> None:

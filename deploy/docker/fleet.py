@@ -3,11 +3,11 @@
 import math
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from deploy.children import Restarts
 from deploy.docker import quota
 from deploy.docker.container import Container, Ended, Ending
 from edge_client import gate
@@ -22,8 +22,6 @@ _MEMORY_STEPS = (2.0, 1.5, 1.0)
 _FOR_CALIBRATION = 0.75
 _MESSAGING_CORES = 0.001
 """What a connected client spends on beacons and pulses, and one at the gate does not yet."""
-_MOST_RESTARTS_IN_A_ROW = 3
-_SETTLED_S = 10.0
 
 
 @dataclass
@@ -61,9 +59,8 @@ class Fleet:
             self._changed.notify_all()
 
     def keep(self, member: Member) -> None:
-        container, restarts = member.container, 0
+        container, restarts = member.container, Restarts()
         while not self._closed:
-            started_s = time.monotonic()
             try:
                 ending = self._live(member)
             except RunError as error:
@@ -73,7 +70,6 @@ class Fleet:
                 return
             if not member.admitted:
                 container.check_imports()
-            restarts = restarts + 1 if time.monotonic() - started_s < _SETTLED_S else 1
             if ending.out_of_memory:
                 limit = f"its {member.memory_mb} MB" if member.memory_mb else "the host's memory"
                 cause = f"{container.name} ran out of memory: {limit} did not suffice."
@@ -82,7 +78,7 @@ class Fleet:
                 cause = f"{container.name} ended with status {ending.code}: {container.last_words}"
             killed = ending.code > 128 and ending.code != 128 + signal.SIGTERM
             hopeless = not killed or (ending.out_of_memory and not member.admitted)
-            if hopeless or restarts > _MOST_RESTARTS_IN_A_ROW:
+            if hopeless or not restarts.allow_another():
                 self._give_up(member, cause)
                 return
             if ending.out_of_memory:
@@ -103,7 +99,7 @@ class Fleet:
                 self._check_cores()
             container.limit(member.cores, member.memory_mb)
             member.admitted = True
-            container.order(gate.GO)
+            container.order(f"{gate.GO} {member.cores or ''}")
         return container.wait()
 
     def _settle(self, member: Member, target_s: float | None, peak_mb: float) -> None:

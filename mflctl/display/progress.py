@@ -43,10 +43,14 @@ class Progress:
     def forget_pace(self) -> None:
         self._pace.clear()
 
+    def forget_notes(self) -> None:
+        """Take those of a resumed run's earlier part as told."""
+        self._notes_told.update(self._summary_notes())
+
     def new_notes(self, *, ended: bool = False) -> list[str]:
         notes = list(self.live["notes"]) if self.live else []
         if ended:
-            notes += (self._read(records.SUMMARY) or {}).get("notes", [])
+            notes += self._summary_notes()
         new = [note for note in dict.fromkeys(notes) if note not in self._notes_told]
         self._notes_told.update(new)
         return new
@@ -66,6 +70,9 @@ class Progress:
             phrases.append(f"about {duration(max(round(left_s), 1))} left")
         phrases.append(f"{self.last['arrived']}/{self.last['scheduled']} arrived")
         return [*phrases, f"{with_prefix(self.last['total_energy_j'], 'J')} so far"]
+
+    def _summary_notes(self) -> list[str]:
+        return list((self._read(records.SUMMARY) or {}).get("notes", []))
 
     def _left_s(self) -> float | None:
         if not self.live or len(self._pace) < 2:

@@ -69,6 +69,7 @@ def watching(folder: Path, *, show: bool, tensorboard: bool) -> Iterator[Callabl
         progress = Progress(folder)
         progress.follow(time.monotonic())
         progress.forget_pace()  # A resumed run's earlier rounds say nothing of its speed.
+        progress.forget_notes()
         next_s = -math.inf
 
         def look(*, ended: bool = False) -> None:

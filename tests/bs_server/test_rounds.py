@@ -133,6 +133,49 @@ def test_a_client_that_dies_in_mid_upload_is_lost_and_rejoins(will):
     assert outcomes(bench, "both")[-1] == "ok"
 
 
+def test_a_board_that_is_gone_is_charged_no_idle_power():
+    bench = Bench(profile=PROFILE.model_copy(update={"idle_w": 3.0}), radio={"bandwidth_hz": 1e3})
+    bench.at(1.5, bench.kill_client, "both", True)
+    np.testing.assert_array_equal(bench.run().finished[-1].idle_w, [np.nan, 3, 3])
+
+
+def test_a_client_that_cannot_start_again_is_told_of_and_costs_only_its_own_rounds():
+    def reboot():
+        bench.start_client("both")
+        bench.clients["both"].fail("Traceback\nThe meter may not be read.", bench.client_s)
+        for packet in bench.clients.pop("both").outbox[-1:]:
+            bench.to_station("both", frame(packet))
+
+    bench = Bench(radio={"bandwidth_hz": 1e3})
+    bench.at(1.5, reboot)
+    assert outcomes(bench.run(), "only-a") == ["ok"] * 3
+    assert "both cannot start again: The meter may not be read." in bench.station.notes
+
+
+def test_a_client_does_not_blame_the_station_for_its_own_freeze():
+    client = Bench().clients["both"]
+    for second in range(3600, 3661):
+        client.check_station(second)
+    with pytest.raises(RunError, match="silent for 60 s"):
+        client.check_station(3661)
+
+
+def test_a_late_upload_that_the_kernel_paced_costs_its_energy_too():
+    def untimed(name, packet):
+        if report := getattr(packet.message, "report", None):
+            update = changed(packet.message, report=changed(report, uplink_s=None))
+            return frame(Packet(update, packet.pieces))
+        return frame(packet)
+
+    paced, shaped = (Bench(radio={"deadline_s": 0.06}) for _ in range(2))
+    shaped.tamper = untimed
+    late_j = [
+        [row["radio_j"] for row in bench.run().rows if row["outcome"] == "late"]
+        for bench in (paced, shaped)
+    ]
+    assert late_j[1] == pytest.approx(late_j[0], rel=1e-3)
+
+
 def test_band_is_soon_withheld_from_a_client_that_has_gone_quiet():
     bench = Bench(rounds=30, radio={"deadline_s": 0.5})
     bench.at(0.3, bench.kill_client, "both", False)

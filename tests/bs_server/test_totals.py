@@ -21,3 +21,14 @@ def test_a_shared_meter_is_counted_once_and_across_a_clients_restart():
     assert meter["window_s"] >= 57
     assert meter["total_j"] == pytest.approx(5 * meter["window_s"])
     assert meter["above_idle_j"] == pytest.approx(3 * meter["window_s"])
+
+
+def test_waiting_for_a_core_is_unknown_unless_clients_can_tell():
+    bench = Bench(rounds=1)
+    for client in bench.clients.values():
+        device = client._plan.device.model_copy(update={"speed": "own"})
+        client._plan = client._plan.model_copy(update={"device": device})
+    for run, expected in ((bench.run(), None), (Bench(rounds=1).run(), pytest.approx(0))):
+        totals = Totals(run.plan)
+        totals.add_beyond_rows(run.finished[0])
+        assert totals._trust(None)["core_wait"] == expected

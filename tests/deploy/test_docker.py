@@ -201,6 +201,7 @@ def test_own_code_a_profile_and_kernel_shaping_inside_256_mb(api, tmp_path):
     updates = rows(folder / "clients.jsonl")
     assert [row["outcome"] for row in updates] == ["ok"] * 4
     assert all(row["uplink_s"] > 0.8 * row["bits"] / row["rate_bps"] for row in updates)
+    assert summary(folder)["trust"]["core_wait"] is not None
 
 
 def test_a_client_out_of_memory_is_named(api, tmp_path):

@@ -63,7 +63,11 @@ def test_a_killed_run_resumes_to_the_same_model(tmp_path, broker, victim, undist
             fleet.process.kill()
             support.wait_until(lambda: not fleet.survivors())
         assert fleet.rounds_done() < ROUNDS
-    mflctl.resume(fleet.folder, progress=False)
+    before = mflctl.load_run(fleet.folder).summary
+    after = mflctl.resume(fleet.folder, progress=False).summary
+    assert after["launch_s"] == before["launch_s"]
+    assert after["wall_s"] > before["wall_s"] > 0
+    assert after["notes"][: len(before["notes"])] == before["notes"] != []
     assert_as_if_undisturbed(fleet.folder, undisturbed)
 
 
