@@ -67,6 +67,11 @@ def read_json(path: Path) -> Any:
     return _parsed(path, json.JSONDecoder(object_pairs_hook=_without_repeats).decode, hint)
 
 
+def is_utf8(path: Path | str) -> bool:
+    """A path may hold any bytes, which TOML and JSON cannot."""
+    return re.search("[\ud800-\udfff]", str(path)) is None
+
+
 def files_in(folder: Path, leave_out: str = "") -> dict[str, bytes]:
     """Return each file's content by its path within the folder."""
     paths = (path for path in folder.rglob("*") if path.is_file() and path != folder / leave_out)

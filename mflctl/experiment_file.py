@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 
 from deploy.experiment import Experiment
 from mfl_base.errors import InputError, unknown
-from mfl_base.files import read_toml, write_whole
+from mfl_base.files import is_utf8, read_toml, write_whole
 from mfl_base.plugins import plugin_file, spec_of
 from mfl_base.settings import tidy_key, validated
 from mflctl.scenarios import scenario_settings
@@ -120,7 +120,13 @@ def _resolved(keys: tuple[str, ...], value: Any, base: Path) -> Any:
     value = spec_of(value) if isinstance(value, type) else value
 
     def absolute(text: str | Path) -> str:
-        return os.path.abspath(base / Path(text).expanduser())  # noqa: PTH100 - keeps links
+        path = os.path.abspath(base / Path(text).expanduser())  # noqa: PTH100 - keeps links
+        if not is_utf8(path):
+            raise InputError(
+                f"{name}: the path {path} is not UTF-8, so the run's experiment.toml cannot hold "
+                "it. Rename it, or give the full path of a link to it."
+            )
+        return path
 
     if name == "devices.profiles":
         from deploy.profile_files import shipped_names

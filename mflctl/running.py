@@ -106,7 +106,7 @@ def preview(
 
 def go_on(folder: Path, rounds: int | None, *, show: bool) -> Run:
     started_s, run = time.monotonic(), load_run(folder)
-    folder = folder.resolve()
+    folder = run.folder.resolve()
     for site in Site.all(folder):
         if site.supervised:
             raise InputError(f"{folder} is still running. `mflctl down` stops it.")

@@ -112,6 +112,8 @@ class RadioSettings(Section):
                 f"min_distance_m ({self.min_distance_m:g} m) must be at most half of "
                 f"cell_radius_m ({self.cell_radius_m:g} m); lower the one or raise the other"
             )
+        if 1e9 < (self.deadline_s or 0) < math.inf:
+            raise ValueError("for no deadline, write deadline_s = inf")
         if self.trace and self.speed_m_per_s:
             raise ValueError("a trace already holds the clients' movement; drop speed_m_per_s")
         return self

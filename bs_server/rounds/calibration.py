@@ -44,8 +44,9 @@ def calibrate(plan: Plan, cell: Cell, costs: Costs, full_bits: Floats) -> Limits
 
     given_s = radio.deadline_s if radio.deadline_s != math.inf else None
     band_hz, deadline_s, budget_j = radio.bandwidth_hz, given_s, plan.study.energy.budget_j
+    nominal_hz = _NOMINAL_HZ_PER_CLIENT * max(len(bits), _NOMINAL_CLIENTS)
     if plan.nominal:
-        band_hz = band_hz or _NOMINAL_HZ_PER_CLIENT * max(len(bits), _NOMINAL_CLIENTS)
+        band_hz = band_hz or nominal_hz
         alone_hz = least_hz(_NOMINAL_DEADLINE_S)
         if deadline_s or np.mean(alone_hz <= band_hz * max(1 / len(bits), 0.5)) >= 0.5:
             deadline_s, budget_j = deadline_s or _NOMINAL_DEADLINE_S, budget_j or _NOMINAL_BUDGET_J
@@ -67,7 +68,8 @@ def calibrate(plan: Plan, cell: Cell, costs: Costs, full_bits: Floats) -> Limits
                 break
             deadline_s *= 1.25
         deadline_s = _rounded_up(deadline_s)
-    band_hz = band_hz or _rounded_up(max(band_for(deadline_s), 1e3))
+    # Under a given deadline that hardly anyone can meet, nobody's need can size the band.
+    band_hz = band_hz or _rounded_up(max(band_for(deadline_s) or nominal_hz, 1e3))
     if budget_j is None:
         radio_j = radio.max_power_w * np.maximum(deadline_s - busy_s, 0)
         round_j = float(np.median(compute_s * costs.busy_w[known] + radio_j))

@@ -8,7 +8,7 @@ from deploy.broker.credentials import Accounts
 from deploy.docker import ownership
 from deploy.docker.container import BUNDLE, GATED, ON_A_LIFELINE, Container
 from deploy.docker.image import USER_ID
-from mfl_base.files import files_in
+from mfl_base.files import files_in, is_utf8
 from mfl_base.process import KEEP_FREED_MEMORY
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ def create_station(
     folder, kind = launch.site.folder, "own" if launch.experiment.broker.url else "mosquitto"
     files = files_in(launch.station_bundle(access, kind))
     user, group = ownership.lend(folder, rootless)
+    if not is_utf8(folder):
+        (link := launch.site.state_folder / "folder").symlink_to(folder)
+        folder = link
     container.create(
         image,
         ON_A_LIFELINE,

@@ -36,7 +36,12 @@ def facts(summary: Summary) -> dict[str, list[str]]:
         topics["Meters"].append(f"and {more} more, in summary.json")
     if trust := summary["trust"]:
         topics["Trust"] = _trust(trust)
-        topics["Warning"] = [_saturation(trust)] if trust["saturated"] else []
+    topics["Warning"] = [_saturation(trust)] if trust and trust["saturated"] else []
+    if summary["rounds"] and not any(client["ok"] for client in summary["per_client"]):
+        topics["Warning"].append(
+            "No update was accepted, so the model is untrained. See the clients' outcomes, or if "
+            "nobody was scheduled, raise the deadline, the band or the energy limits."
+        )
     return {topic: lines for topic, lines in topics.items() if lines}
 
 

@@ -221,6 +221,12 @@ def test_a_scenario_that_nobody_can_meet_is_refused():
         Bench(radio={"deadline_s": "1 ms"}).run()
 
 
+def test_a_tight_deadline_is_not_given_a_useless_band():
+    cautious = PROFILE.model_copy(update={"margin_s": 0.05})
+    bench = Bench(profile=cautious, radio={"deadline_s": 0.06, "bandwidth_hz": None}).run()
+    assert outcomes(bench, "both") == ["ok"] * 3
+
+
 def test_calibration_ignores_the_policy_and_lets_some_but_not_all_fit():
     open_radio = {"deadline_s": None, "bandwidth_hz": None}
     runs = [

@@ -7,6 +7,7 @@ import pytest
 
 import mflctl
 from bs_server.policies.registry import BUILT_IN
+from mflctl.display.facts import facts
 from tests import support
 
 
@@ -103,9 +104,25 @@ def test_out_takes_any_path_and_never_overwrites(simulate, tmp_path):
     assert model(mflctl.load_run(out)) == before
 
 
+def test_a_run_in_which_nothing_was_learned_says_so(simulate):
+    run = simulate(task="payload", rounds=1, settings={"energy.battery_j": 1e-9})
+    assert "No update was accepted" in facts(run.summary)["Warning"][0]
+
+
+def test_resume_takes_a_path_from_the_home_folder(simulate, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    simulate(task="payload", rounds=1, out="~/run")
+    assert mflctl.resume("~/run", rounds=2, progress=False).summary["rounds"] == 2
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
-    [({"clients": 9999}, "samples"), ({"settings": {"radio.deadline_s": "10 us"}}, "Nobody can")],
+    [
+        ({"clients": 9999}, "samples"),
+        ({"settings": {"radio.deadline_s": "10 us"}}, "Nobody can"),
+        ({"settings": {"radio.deadline_s": 1e20}}, "write deadline_s = inf"),
+        ({"task": "\udcff.npz"}, "not UTF-8"),
+    ],
 )
 def test_a_refused_run_leaves_no_folder(simulate, tmp_path, flags, said):
     with pytest.raises(mflctl.InputError, match=said):
