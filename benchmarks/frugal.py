@@ -75,6 +75,7 @@ LIMITS: Mapping[str, Settings] = {
     "Raspberry Pi 4": PI,
     "One person a client": {"data.partition": "person", "clients": 8},
     "50 clients": {"clients": 50},
+    "Learning rate 0.4 for both": {"training.learning_rate": 0.4},
     "100 rounds": {"rounds": 100},
     "The greedy paper's rate law": {"radio.rate_law": "noise-power"},
     "A slow downlink": {"radio.downlink_bps": "100 Mbit/s"},
@@ -176,7 +177,7 @@ class Study:
 
 def points(differences: Floats) -> str:
     mean, half = estimate(differences.tolist())
-    return f"{mean:+.1f}" + ("" if half is None else f" ± {half:.1f}")
+    return f"{mean:+z.1f}" + ("" if half is None else f" ± {half:.1f}")
 
 
 def ratio(ratios: Sequence[float]) -> str:

@@ -94,10 +94,11 @@ class Annealed(Aggregator):
         mean, kept = weighted_mean(updates), self.settings.momentum
         velocity = mean + kept * memory.get("velocity", 0.0)
         done = memory.get("work", np.zeros(1))
-        faded: float = 1 - 0.5 ** (done.item() / self.settings.half_life_rounds)
-        rate = (self.settings.learning_rate or 1.0) * (1 - kept * faded)
+        faded = 1 - 0.5 ** (done.item() / self.settings.half_life_rounds)
+        step = mean + kept * velocity
+        step *= (self.settings.learning_rate or 1.0) * (1 - kept * faded)
         done = done + sum(update.work for update in updates) / len(updates)
-        return weights + rate * (mean + kept * velocity), {"velocity": velocity, "work": done}
+        return np.asarray(weights + step), {"velocity": velocity, "work": done}
 
 
 class FedAdam(Aggregator):
