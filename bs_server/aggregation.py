@@ -111,7 +111,7 @@ class FedAdam(Aggregator):
         first = kept * memory.get("first", 0.0) + (1 - kept) * mean
         second = 0.99 * memory.get("second", 0.0) + 0.01 * mean * mean
         step = (self.settings.learning_rate or 0.01) * first / (np.sqrt(second) + 1e-3)
-        return weights + step, {"first": first, "second": second}
+        return np.asarray(weights + step), {"first": first, "second": second}
 
 
 BUILT_IN = {

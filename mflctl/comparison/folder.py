@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,8 +39,10 @@ def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
         try:
             yield folder
         except InputError:
-            if [path.name for path in folder.iterdir()] == [PLAN]:
+            if [path for path in folder.rglob("*") if not path.is_dir()] == [folder / PLAN]:
                 (folder / PLAN).unlink()
+                for begun in folder.iterdir():  # by a worker that was stopped meanwhile
+                    shutil.rmtree(begun)
                 if not existed:
                     folder.rmdir()
             raise

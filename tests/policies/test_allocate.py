@@ -112,7 +112,7 @@ def test_the_command_reads_units_in_any_letter_case_and_refuses_a_list(tmp_path)
         ({}, {"delta": {}}, "client 'c0' holds 'm.'; add it to its delta"),
         ({}, {"modalities": ["video"]}, "Unknown modality 'video'"),
         ({}, {"channel_gain": -95}, "not decibels"),
-        ({}, {"samples": True}, "expected a number"),
+        ({}, {"samples": True}, "takes a number"),
     ],
 )
 def test_a_wrong_problem_is_refused_with_its_cause(top, client, message):
