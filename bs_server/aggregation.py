@@ -91,14 +91,15 @@ class Annealed(Aggregator):
     def aggregate(
         self, weights: Vector, updates: Sequence[Update], memory: Memory
     ) -> tuple[Vector, Memory]:
-        mean, kept = weighted_mean(updates), self.settings.momentum
-        velocity = mean + kept * memory.get("velocity", 0.0)
+        step, kept = weighted_mean(updates), self.settings.momentum
+        velocity = step + kept * memory.get("velocity", 0.0)
+        step += kept * velocity
         done = memory.get("work", np.zeros(1))
         faded = 1 - 0.5 ** (done.item() / self.settings.half_life_rounds)
-        step = mean + kept * velocity
         step *= (self.settings.learning_rate or 1.0) * (1 - kept * faded)
+        step += weights
         done = done + sum(update.work for update in updates) / len(updates)
-        return np.asarray(weights + step), {"velocity": velocity, "work": done}
+        return step, {"velocity": velocity, "work": done}
 
 
 class FedAdam(Aggregator):
@@ -111,7 +112,7 @@ class FedAdam(Aggregator):
         first = kept * memory.get("first", 0.0) + (1 - kept) * mean
         second = 0.99 * memory.get("second", 0.0) + 0.01 * mean * mean
         step = (self.settings.learning_rate or 0.01) * first / (np.sqrt(second) + 1e-3)
-        return np.asarray(weights + step), {"first": first, "second": second}
+        return np.asarray(weights + step, np.float32), {"first": first, "second": second}
 
 
 BUILT_IN = {
