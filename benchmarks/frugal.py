@@ -253,11 +253,15 @@ def ablation(study: Study) -> None:
 
 
 def limits(study: Study) -> None:
-    rows = (
-        (label, *(study.pooled({**policy, **change}, "even") for policy in (FRUGAL, JCSBA)))
-        for label, change in LIMITS.items()
-    )
-    versus("frugal against JCSBA as it comes", rows)
+    def row(label: str, reference: Settings) -> tuple[str, list[Curve], list[Curve]]:
+        frugal, other = (
+            study.pooled({**arm, **LIMITS[label]}, "even") for arm in (FRUGAL, reference)
+        )
+        return label, frugal, other
+
+    versus("frugal against JCSBA as it comes", [row(label, JCSBA) for label in LIMITS])
+    without_clock = [row(label, ALIKE) for label in ("Fixed clock", "Raspberry Pi 4")]
+    versus("frugal against JCSBA, compressed and annealed", without_clock)
 
 
 def docker(study: Study) -> None:
