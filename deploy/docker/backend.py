@@ -70,9 +70,11 @@ class DockerBackend(Backend):
         from deploy.devices import emulated_devices
 
         write_json(self.site.state_folder / _ENGINE_FILE, engine.whereabouts())
-        limited = {"speed": "own", "memory_mb": experiment.devices.memory_mb}
+        limit: dict[str, object] = {"memory_mb": experiment.devices.memory_mb}
+        # A quota is a share by itself. With a profile, waiting evens out the host's drift.
+        limit_and_speed = limit if experiment.devices.profiles else limit | {"speed": "own"}
         devices = emulated_devices(experiment, experiment.clients, self._info["NCPU"])
-        return [device.model_copy(update=limited) for device in devices]
+        return [device.model_copy(update=limit_and_speed) for device in devices]
 
     def start(self, launch: "Launch") -> None:
         experiment, api, site = launch.experiment, self._api, self.site

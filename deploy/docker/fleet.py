@@ -20,6 +20,8 @@ _ROOM = 4
 """The gate sees one modality trained; a round also holds the others, downloads and an upload."""
 _MEMORY_STEPS = (2.0, 1.5, 1.0)
 _FOR_CALIBRATION = 0.75
+_HEADROOM = 1.5
+"""Over a calibrated quota. A host's speed drifts, and a client can wait but cannot hurry."""
 _MESSAGING_CORES = 0.001
 """What a connected client spends on beacons and pulses, and one at the gate does not yet."""
 
@@ -97,7 +99,7 @@ class Fleet:
                 self._settle(member, target_s, peak_mb)
                 self._meet(self._not_limited, member)
                 self._check_cores()
-            container.limit(member.cores, member.memory_mb)
+            container.limit(self._quota(member, calibrated=bool(target_s)), member.memory_mb)
             member.admitted = True
             container.order(f"{gate.GO} {member.cores or ''}")
         return container.wait()
@@ -147,9 +149,17 @@ class Fleet:
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._closed or not absent, self._patience_s)
 
+    @property
+    def _needed_cores(self) -> float:
+        return sum(member.cores or 0 for member in self._members)
+
+    def _quota(self, member: Member, *, calibrated: bool) -> float | None:
+        if not (calibrated and member.cores):
+            return member.cores
+        return min(member.cores * min(_HEADROOM, self._host_cores / self._needed_cores), 1.0)
+
     def _check_cores(self) -> None:
-        needed = sum(member.cores or 0 for member in self._members)
-        if needed > self._host_cores * (1 + 1e-9):
+        if (needed := self._needed_cores) > self._host_cores * (1 + 1e-9):
             raise InputError(
                 f"Matching devices.profiles takes {needed:.3g} cores, and Docker has "
                 f"{self._host_cores:g}. Clients would queue for a core, which would pass for "

@@ -196,10 +196,12 @@ def test_own_code_a_profile_and_kernel_shaping_inside_256_mb(api, tmp_path):
     assert f"Uid:\t{image.USER_ID}\t" in status
     assert "CapPrm:\t0000000000001000\n" in status  # NET_ADMIN alone
     calibrated = float(re.search(r"on ([\d.]+) of a core", log.read_text())[1])
-    assert limits["CpuQuota"] / limits["CpuPeriod"] == pytest.approx(calibrated, rel=0.01)
+    with_headroom = pytest.approx(min(1.5 * calibrated, 1), rel=0.01)
+    assert limits["CpuQuota"] / limits["CpuPeriod"] == with_headroom
     assert limits["Memory"] == 256 * 2**20
     updates = rows(folder / "clients.jsonl")
     assert [row["outcome"] for row in updates] == ["ok"] * 4
+    assert all(row["compute_s"] > 0.999 * 4e-4 * row["samples"] for row in updates)
     assert all(row["uplink_s"] > 0.8 * row["bits"] / row["rate_bps"] for row in updates)
     assert summary(folder)["trust"]["core_wait"] is not None
 
