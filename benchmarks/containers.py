@@ -84,7 +84,7 @@ def private_memory_mb(api: APIClient, folder: Path) -> Iterator[dict[str, float]
         while not done.wait(1):
             for site in Site.all(folder):
                 for each in api.containers(filters={"label": f"{RUN_LABEL}={site.run_id}"}):
-                    with suppress(APIError, KeyError):  # it has just ended
+                    with suppress(APIError, KeyError, ValueError):  # it has just ended
                         stats = api.stats(each["Id"], stream=False, one_shot=True)
                         used = stats["memory_stats"]["stats"]
                         part = each["Labels"][PART_LABEL].partition("-")[0]

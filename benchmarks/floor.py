@@ -17,6 +17,7 @@ import paho.mqtt.client as mqtt
 from harness import Figures, Job, scratch
 from paho.mqtt.enums import CallbackAPIVersion
 
+from mfl_base.process import KEEP_FREED_MEMORY
 from protocol.messages import MAX_CHUNK_BYTES
 from protocol.topics import QOS
 
@@ -26,8 +27,12 @@ _CONFIG = (
 
 
 def measure(clients: int, weights: int, rounds: int, timeout_s: float) -> Figures:
+    """The allocator is set as mflctl sets it, or this would be no floor."""
     argv = [sys.executable, Path(__file__).resolve(), clients, weights, rounds]
-    with scratch() as folder, Job(argv, folder, timeout_s, stop=signal.SIGKILL) as job:
+    with (
+        scratch() as folder,
+        Job(argv, folder, timeout_s, KEEP_FREED_MEMORY, signal.SIGKILL) as job,
+    ):
         job.until((folder / "result.json").exists, 0.1)
         return json.loads((folder / "result.json").read_text())
 
