@@ -219,8 +219,7 @@ def _gapped_loss(logits: list[Tensor], has: Tensor, label: Tensor, weight: float
 
 
 def _round_trip(vector: Array) -> Array:
-    """Load weights into a torch tensor and take their difference, as training would."""
-    loaded: Array = torch.empty(len(vector), dtype=torch.float32).numpy()
-    np.copyto(loaded, vector)
+    """Copy the weights and take their difference, as training would."""
+    loaded = vector.copy()
     loaded -= vector
     return loaded

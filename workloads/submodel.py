@@ -104,7 +104,8 @@ class Submodel:
 
     def vector(self) -> Array:
         others = [getattr(owner, name).detach().float().ravel() for owner, name, _ in self._others]
-        return torch.cat([self.parameters, *others]).numpy()
+        # torch's aligned blocks never fit the holes that they leave, so the heap would grow.
+        return np.concatenate([part.numpy() for part in (self.parameters, *others)])
 
     def named(self, vector: Array) -> dict[str, Array]:
         return {
