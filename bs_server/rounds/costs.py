@@ -35,6 +35,9 @@ class Costs:
         self.clock_exponent, self._spread, self._reports = np.zeros((3, clients))
         self.min_clock = np.ones(clients)
         self.idle_w = np.full(clients, np.nan)
+        self._sums = np.zeros((clients, len(layouts) + 2))
+        """Of `_estimates` over the rounds, for the profiles that the run leaves."""
+        self._rounds = np.zeros(clients)
 
     def enrol(self, client: int, hello: Hello) -> None:
         profile = self.profiles[client] = hello.profile
@@ -104,19 +107,23 @@ class Costs:
         """Widen the margin of a client that was late although it was predicted to be in time."""
         self.margin_s[client] += min(self.margin_s[client] / 2, deadline_s / 20) + deadline_s / 50
 
-    def relax(self, granted: Sequence[int]) -> None:
+    def open_round(self, granted: Sequence[int]) -> None:
+        self._sums += self._estimates
+        self._rounds += self.samples > 0
         kept = np.full(len(self.samples), _MARGIN_KEPT_WHEN_IDLE)
         kept[list(granted)] = 1
         self.margin_s *= kept
 
     def profile(self, client: int) -> Profile:
-        """Return the client's profile as it now stands."""
-        seconds = zip(self._layouts, self.seconds_per_sample[client].tolist(), strict=True)
+        """Return the client's profile, averaged over the run: its last rounds may be untypical."""
+        means = (self._sums[client] + self._estimates[client]) / (self._rounds[client] + 1)
+        *sample_s, overhead_s, margin_s = means.tolist()
+        seconds = zip(self._layouts, sample_s, strict=True)
         refreshed = {
             "seconds_per_sample": {modality: value for modality, value in seconds if value > 0},
             "spread": float(self._spread[client]),
-            "overhead_s": float(self.overhead_s[client]),
-            "margin_s": float(self.margin_s[client]),
+            "overhead_s": overhead_s,
+            "margin_s": margin_s,
             "busy_w": float(self.busy_w[client]),
             "idle_w": None if np.isnan(self.idle_w[client]) else float(self.idle_w[client]),
         }
@@ -124,6 +131,10 @@ class Costs:
         if client in self._metered:
             metered = {"energy_source": "measured", "covers": self.meters[client].covers}
         return self.profiles[client].model_copy(update=refreshed | metered)
+
+    @property
+    def _estimates(self) -> Floats:
+        return np.column_stack([self.seconds_per_sample, self.overhead_s, self.margin_s])
 
     def _new_share(self, client: int) -> float:
         return float(max(_NEW_SHARE, 1 / (1 + self._reports[client])))

@@ -78,7 +78,7 @@ class Round:
         self._undecided = len(awards)
         self.opened_s, self.deadline_at_s = now_s, now_s + limit_s
         if self._refresh:
-            self._costs.relax([award.terms.client for award in awards])
+            self._costs.open_round([award.terms.client for award in awards])
 
     @property
     def closes_s(self) -> float:
