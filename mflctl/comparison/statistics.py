@@ -25,6 +25,6 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 def paired_difference(values: BySeed, reference: BySeed) -> Estimate:
     """A seed fixes the channels, shards and first weights, so pairing cancels their spread."""
-    return estimate(
-        [value - reference[seed] for seed, value in values.items() if seed in reference]
-    )
+    pairs = [(value, reference[seed]) for seed, value in values.items() if seed in reference]
+    # Sums of the same rounds differ in their last digits, which is no difference.
+    return estimate([0.0 if math.isclose(one, other) else one - other for one, other in pairs])

@@ -18,6 +18,10 @@ def test_a_paired_interval_is_scipys_over_the_seeds_that_both_have():
     )
 
 
+def test_rounding_is_no_difference():
+    assert paired_difference({0: 0.1 + 0.2, 1: 0.3}, {0: 0.3, 1: 0.3}) == (0.0, 0.0)
+
+
 def test_too_few_values_give_no_interval():
     assert estimate([]) == (None, None)
     assert estimate([2.0]) == (2.0, None)
