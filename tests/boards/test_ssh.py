@@ -203,11 +203,12 @@ def test_a_second_run_sends_nothing_and_outlasts_a_reboot_and_a_killed_command(l
     wait_until(lambda: old_client not in lab.processes("two"))
     os.kill(session, signal.SIGCONT)
 
-    def is_back(name):
-        outcomes = [r["outcome"] for r in rows(folder / "clients.jsonl") if r["client"] == name]
-        return "lost" in outcomes and outcomes[-1] == "ok"
-
-    wait_until(lambda: is_back("one") and is_back("two"), 200)
+    # No row need say `lost`: a board may deliver, die and be back within one round.
+    log = folder / "logs/station.log"
+    notes = [f"{name} has restarted and rejoined" for name in ("one", "two")]
+    wait_until(lambda: all(note in log.read_text() for note in notes), 200)
+    done = len(rows(folder / "rounds.jsonl"))
+    wait_until(lambda: any(r["arrived"] == 4 for r in rows(folder / "rounds.jsonl")[done + 3 :]))
     command.kill()
     wait_until(lab.is_clean)
     assert json.loads(lab.mflctl("status", folder, "--json").stdout)["parts"]["one"] == "ended"
