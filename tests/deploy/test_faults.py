@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -79,6 +80,8 @@ def test_killed_and_frozen_clients_cost_only_their_own_rounds(tmp_path, broker):
             support.wait_until(lambda: fleet.outcomes(client)[-1] == "ok")
 
         fleet.wait_for_more_rounds()
+        fleet.hit("client-01", signal.SIGSTOP)  # so that it dies with a grant unanswered
+        time.sleep(0.5)
         fleet.hit("client-01")
         support.wait_until(lambda: "lost" in fleet.outcomes("client-01"))
         comes_back("client-01")
