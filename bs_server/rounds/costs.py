@@ -108,7 +108,7 @@ class Costs:
         self.margin_s[client] += min(self.margin_s[client] / 2, deadline_s / 20) + deadline_s / 50
 
     def open_round(self, granted: Sequence[int]) -> None:
-        self._sums += self._estimates
+        self._sums += self._estimates(slice(None))
         self._rounds += self.samples > 0
         kept = np.full(len(self.samples), _MARGIN_KEPT_WHEN_IDLE)
         kept[list(granted)] = 1
@@ -116,7 +116,7 @@ class Costs:
 
     def profile(self, client: int) -> Profile:
         """Return the client's profile, averaged over the run: its last rounds may be untypical."""
-        means = (self._sums[client] + self._estimates[client]) / (self._rounds[client] + 1)
+        means = (self._sums[client] + self._estimates(client)) / (self._rounds[client] + 1)
         *sample_s, overhead_s, margin_s = means.tolist()
         seconds = zip(self._layouts, sample_s, strict=True)
         refreshed = {
@@ -132,9 +132,9 @@ class Costs:
             metered = {"energy_source": "measured", "covers": self.meters[client].covers}
         return self.profiles[client].model_copy(update=refreshed | metered)
 
-    @property
-    def _estimates(self) -> Floats:
-        return np.column_stack([self.seconds_per_sample, self.overhead_s, self.margin_s])
+    def _estimates(self, clients: int | slice) -> Floats:
+        delays_s = self.overhead_s[clients, None], self.margin_s[clients, None]
+        return np.hstack([self.seconds_per_sample[clients], *delays_s])
 
     def _new_share(self, client: int) -> float:
         return float(max(_NEW_SHARE, 1 / (1 + self._reports[client])))
