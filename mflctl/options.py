@@ -25,8 +25,15 @@ def policy_names() -> list[str]:
 
 def _tasks() -> list[str]:
     from workloads.datasets.catalog import NAMES
+    from workloads.settings import PAYLOAD, SMARTWATCH
 
-    return ["smartwatch", "payload", *NAMES]
+    return [SMARTWATCH, PAYLOAD, *NAMES]
+
+
+def _backends() -> list[str]:
+    from deploy.backend import BUILT_IN
+
+    return ["auto", *BUILT_IN]
 
 
 def _settings() -> list[str]:
@@ -74,7 +81,7 @@ Backend = Annotated[
     str | None,
     Option(
         help="auto, process, docker, ssh or kubernetes.  [default: auto]",
-        autocompletion=lambda: ["auto", "process", "docker", "ssh", "kubernetes"],
+        autocompletion=_backends,
     ),
 ]
 Inventory = Annotated[Path | None, Option(metavar="FILE", help="The boards to run on.")]
